@@ -1,0 +1,3 @@
+from seatrial.cli.app import main
+
+main()

@@ -1,0 +1,56 @@
+"""The `seatrial` command. Each command imports what it needs, so that help is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from seatrial import __version__
+from seatrial.cli import evidence, measure, output, serve, trial
+from seatrial.errors import BadInput, explain
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+probe = typer.Typer(no_args_is_help=True, help="Take one baseline measurement.")
+probe.command()(measure.storage)
+app.add_typer(probe, name="probe")
+app.command()(trial.demo)
+app.command()(trial.run)
+app.command()(evidence.verify)
+app.command()(evidence.report)
+app.command()(evidence.sign)
+app.command()(measure.inspect)
+app.command()(measure.load)
+app.command()(serve.serve)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"seatrial {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _seatrial(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Prove whether an LLM inference platform, or a change to it, deserves acceptance.
+
+    Exit status: 0 passed or done, 1 failed, 2 bad input, 3 inconclusive or invalid.
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="seatrial")
+    except (BadInput, OSError) as error:
+        output.say(explain(error))
+        if "--json" in sys.argv:
+            output.json({"error": explain(error), "metrics": {}})
+        sys.exit(output.BAD_INPUT)

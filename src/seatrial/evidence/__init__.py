@@ -1,0 +1,1 @@
+"""The record types, the run directory and its signatures."""

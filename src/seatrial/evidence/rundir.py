@@ -1,0 +1,153 @@
+"""The run directory: written as the trial goes, and read back to judge it again."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from seatrial.errors import BadInput
+from seatrial.evidence import requests
+from seatrial.evidence.records import FORMAT, AnyRecord, Environment, Evidence, Record, Run
+from seatrial.evidence.secrets import Redactor
+from seatrial.evidence.verdict import TrialVerdict
+from seatrial.plan import rules
+from seatrial.plan.schema import Plan
+
+PLAN, ENVIRONMENT, JOURNAL = "plan.json", "environment.json", "journal.jsonl"
+VERDICT, REPORT = "verdict.json", "report.html"
+_FREE_TEXT = {"command", "output", "detail", "reason"}
+_T = TypeVar("_T")
+
+
+class RunDirectory:
+    """Each record is on disk before it is in `evidence`."""
+
+    def __init__(self, path: Path, plan: Plan, environment: Environment) -> None:
+        self.path = path
+        self._began = time.monotonic()
+        self._redactor = Redactor(os.environ, *(arm.env for arm in plan.arms.values()))
+        path.mkdir(parents=True, exist_ok=True)
+        if any(path.iterdir()):
+            raise BadInput(f"{path} is not empty, and evidence is never overwritten. Change --out.")
+        (path / JOURNAL).touch(exist_ok=False)
+        self.write_json(PLAN, self._redactor.plan(plan.model_dump()))
+        self.write_json(ENVIRONMENT, environment)
+        self.evidence = Evidence(plan, environment, requests=_Tables(path))
+
+    def record(self, record: Record) -> None:
+        record.at = time.monotonic() - self._began
+        for name in _FREE_TEXT.intersection(record.__struct_fields__):
+            setattr(record, name, self._redactor.text(getattr(record, name)))
+        self._write(JOURNAL, msgspec.json.encode(record) + b"\n", "ab")
+        self.evidence.records.append(record)
+
+    def record_run(self, run: Run, table: pa.Table) -> None:
+        errors = [error and self._redactor.text(error) for error in table["error"].to_pylist()]
+        table = table.drop_columns("error").append_column("error", pa.array(errors, pa.string()))
+        packed = pa.BufferOutputStream()
+        pq.write_table(table, packed, compression="zstd")
+        self._write(_table_name(run.number), packed.getvalue(), "wb")
+        self.record(run)
+
+    def append_text(self, name: str, text: str) -> None:
+        self._write(name, self._redactor.text(text).encode(), "ab")
+
+    def write_json(self, name: str, value: object) -> None:
+        self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+    def write(self, name: str, data: bytes) -> None:
+        self._write(name, data, "wb")
+
+    def _write(self, name: str, data: bytes, mode: str) -> None:
+        path = self.path / name
+        try:
+            path.parent.mkdir(exist_ok=True)
+            with path.open(mode) as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            error.filename = str(path)
+            raise
+
+
+def require_readable(path: Path) -> None:
+    if not (path / ENVIRONMENT).is_file():
+        raise BadInput(f"{path} is not a run directory: it has no {ENVIRONMENT}.")
+    if (found := _read(path / ENVIRONMENT, _Versioned).format) != FORMAT:
+        raise BadInput(f"{path} has format {found}, and this Seatrial reads {FORMAT}. Upgrade it.")
+
+
+def load(path: Path) -> Evidence:
+    require_readable(path)
+    try:
+        plan = Plan.model_validate_json((path / PLAN).read_bytes())
+    except ValidationError as error:
+        raise BadInput(f"{path / PLAN} is not a plan: {error.errors()[0]['msg']}.") from error
+    for _, message in rules.problems(plan):
+        raise BadInput(f"{path / PLAN}: {message}")
+    environment = _read(path / ENVIRONMENT, Environment)
+    return Evidence(plan, environment, list(_journal(path / JOURNAL)), _Tables(path))
+
+
+def load_verdict(path: Path) -> TrialVerdict:
+    return _read(path / VERDICT, TrialVerdict)
+
+
+class _Versioned(msgspec.Struct):
+    format: int
+
+
+def _read(path: Path, kind: type[_T]) -> _T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path} is damaged: {error}.") from error
+
+
+def _journal(path: Path) -> Iterator[Record]:
+    decoder = msgspec.json.Decoder(AnyRecord)
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            if not line.endswith(b"\n"):
+                return  # The trial was killed as it wrote this.
+            try:
+                yield decoder.decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                raise BadInput(f"{path}:{number}: {error}.") from error
+
+
+def _table_name(number: int) -> str:
+    return f"requests/{number:06}.parquet"
+
+
+class _Tables(Mapping[int, pa.Table]):
+    """Reads request tables on demand, so that a long trial need not fit in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._read = lru_cache(maxsize=64)(self._load)
+
+    def __getitem__(self, number: int) -> pa.Table:
+        return self._read(number)
+
+    def _load(self, number: int) -> pa.Table:
+        path = self._path / _table_name(number)
+        try:
+            table = pq.ParquetFile(pa.BufferReader(path.read_bytes())).read(use_threads=False)
+            return table.cast(requests.SCHEMA)
+        except (pa.ArrowException, ValueError) as error:
+            raise BadInput(f"{path} is damaged: {error}") from error
+
+    def __iter__(self) -> Iterator[int]:
+        return (int(path.stem) for path in sorted(self._path.glob("requests/*.parquet")))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

@@ -1,0 +1,222 @@
+"""Holds samples against one criterion."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from seatrial.evidence.requests import Floats
+from seatrial.evidence.verdict import Estimate, Result, Verdict, worst
+from seatrial.judge import samples, statistics
+from seatrial.judge.samples import Load, Sample
+from seatrial.judge.statistics import Interval
+from seatrial.plan.criteria import OPERATORS
+from seatrial.plan.targets import Target
+from seatrial.units import Unit, show
+
+FEWEST_BLOCKS, MOST_BLOCKS = 6, 12
+WARM_UP = 0.1
+FAR_WORSE = 1.25
+TOO_SHORT = "Too short to judge"
+
+
+def unjudged(target: Target, verdict: Verdict, detail: str, value: float = math.nan) -> Result:
+    return Result(
+        criterion=target.criterion.text,
+        metric=target.name,
+        unit=target.metric.unit,
+        verdict=verdict,
+        detail=detail,
+        value=_finite(value),
+    )
+
+
+def as_it_stands(target: Target, sample: Sample) -> Result:
+    """For a count, an inventory or a single probe, where there is nothing to estimate."""
+    value = samples.value(target.metric, sample)
+    if math.isnan(value):
+        return _unread(target)
+    holds = math.isfinite(value) and OPERATORS[target.criterion.operator](
+        value, target.limit.amount
+    )
+    result = unjudged(
+        target, "pass" if holds else "fail", "Requests failed." * math.isinf(value), value
+    )
+    result.limit = target.limit.amount
+    return result
+
+
+def against_limit(target: Target, runs: Sequence[Sample], *, continuous: bool) -> Result:
+    """An absolute limit, over separate runs or over the cycles of a soak."""
+    metric, whole = target.metric, samples.pool(runs)
+    result = as_it_stands(target, whole)
+    if metric.counted or result.verdict == "invalid":
+        return result
+    if continuous:
+        runs = blocks(runs)
+    values = _values(target, runs)
+    result.runs = _recorded(values)
+    if metric.quantile is not None:
+        result.verdict, result.detail = _tail(target, runs, continuous)
+    elif not np.isfinite(values).all():
+        result.verdict = "fail" if np.isinf(values).any() else "invalid"
+    elif len(values) < 2:
+        result.verdict, result.detail = "inconclusive", "One run says nothing of the noise."
+    else:
+        mean = statistics.mean(values)
+        result.verdict = _side(mean, target.criterion.operator, target.limit.amount)
+        result.detail = (
+            f"90% interval {show(mean.low, metric.unit)} to {show(mean.high, metric.unit)}."
+        )
+    return result
+
+
+def _tail(target: Target, runs: Sequence[Sample], continuous: bool) -> tuple[Verdict, str]:
+    """A p99 under a limit is at most 1% of requests over it."""
+    metric, operator = target.metric, target.criterion.operator
+    assert metric.timing is not None
+    assert metric.quantile is not None
+    groups = [samples.timings(metric.timing, run.requests) for run in runs if isinstance(run, Load)]
+    if continuous and len(groups) < FEWEST_BLOCKS:
+        groups = np.array_split(np.concatenate(groups), FEWEST_BLOCKS)
+    groups = [group for group in groups if len(group)]
+    met = [OPERATORS[operator](group, target.limit.amount) & np.isfinite(group) for group in groups]
+    totals = np.array([len(group) for group in met], float)
+    misses = totals - [group.sum() for group in met]
+    allowed = 1 - metric.quantile if operator.startswith("<") else metric.quantile
+    share = statistics.share(misses, totals)
+    verdict = _side(share, "<=", allowed)
+    count, fewest = int(totals.sum()), statistics.requests_to_bound(allowed)
+    if verdict == "inconclusive" and count < fewest:
+        return verdict, f"{TOO_SHORT}: this needs {fewest} requests, and had {count}."
+    return verdict, (
+        f"{misses.sum():,.0f} of {count:,} missed the limit. The true share is "
+        f"{_percent(share.low)} to {_percent(share.high)}, and {_percent(allowed)} is allowed."
+    )
+
+
+def between_arms(target: Target, before: Sequence[Sample], after: Sequence[Sample]) -> Result:
+    """The run is the sample: one log ratio, or one difference, for each pair."""
+    old, new = _values(target, before), _values(target, after)
+    relative, lower = target.limit.relative, target.metric.better == "lower"
+    if np.isnan(old).any() or np.isnan(new).any():
+        result = _unread(target)
+    elif np.isinf(old).any():
+        result = unjudged(target, "invalid", "Requests failed in the baseline, so it has no value.")
+    elif np.isinf(new).any() or (relative and not lower and not new.all()):
+        result = unjudged(target, "fail", "Requests failed in the candidate.")
+    elif relative and not (old.all() and new.all()):
+        result = unjudged(target, "invalid", "A run gave zero, so there is no ratio. Use a unit.")
+    else:
+        result = _paired(target, old, new)
+    result.runs, result.baseline_runs = _recorded(new), _recorded(old)
+    return result
+
+
+def _paired(target: Target, old: Floats, new: Floats) -> Result:
+    relative, lower = target.limit.relative, target.metric.better == "lower"
+    falls = (target.criterion.verb == "improves") == lower
+    allowed = -target.limit.amount if falls else target.limit.amount
+    changes, limit = (np.log(new / old), math.log1p(allowed)) if relative else (new - old, allowed)
+    interval = statistics.mean(changes)
+    # "improves >" and "worsens <" exclude the limit itself.
+    verdict = _side(interval, ("<" if lower else ">") + target.criterion.operator[1:], limit)
+
+    centres = [math.exp(np.log(it).mean()) if relative else float(it.mean()) for it in (old, new)]
+    result = unjudged(target, verdict, "", centres[1])
+    result.baseline_value = centres[0]
+    result.change = _estimate(interval, allowed, None if relative else target.metric.unit)
+    result.detail = _describe(result.change)
+    tolerated = old * (1 + allowed) if relative else old + allowed
+    if lower:
+        far_worse = new > FAR_WORSE * np.maximum(old, tolerated)
+    else:
+        far_worse = new < np.minimum(old, tolerated) / FAR_WORSE
+    if len(changes) < 2:
+        result.detail += " One pair says nothing of the noise."
+    elif verdict == "inconclusive":
+        needed = statistics.samples_to_decide(changes, limit)
+        result.detail += (
+            f" About {needed} pairs would decide."
+            if needed
+            else f" It is too near the limit for {statistics.MAX_PAIRS} pairs to decide."
+        )
+    elif verdict == "pass" and far_worse.any():
+        result.verdict = "inconclusive"
+        result.detail += f" But in pair {far_worse.argmax() + 1} the candidate was far worse."
+    return result
+
+
+def drift(target: Target, cycles: Sequence[Sample]) -> Result:
+    """The change from start to end, in either direction, along a line through the blocks."""
+    whole = samples.value(target.metric, samples.pool(cycles))
+    if math.isnan(whole):
+        return _unread(target)
+    steady = [it for it in cycles[math.ceil(WARM_UP * len(cycles)) :] if isinstance(it, Load)]
+    if len(steady) < FEWEST_BLOCKS:
+        detail = f"drift needs {FEWEST_BLOCKS} cycles after warm-up, and had {len(steady)}"
+        return unjudged(target, "inconclusive", f"{TOO_SHORT}: {detail}.", whole)
+    pooled = [block for block in blocks(steady) if isinstance(block, Load)]
+    values = _values(target, pooled)
+    if not (np.isfinite(values) & (values > 0)).all():
+        return unjudged(target, "fail", "Requests failed, so a block has no value.", whole)
+    span = (steady[-1].at - steady[0].at) * len(steady) / (len(steady) - 1)
+    interval = statistics.trend(np.array([block.at for block in pooled]), np.log(values), span)
+    allowed = target.limit.amount
+    sides = {_side(interval, "<=", math.log1p(allowed))}
+    if allowed < 1:
+        sides.add(_side(interval, ">=", math.log1p(-allowed)))
+    result = unjudged(target, worst(sides), "", whole)
+    result.change = _estimate(interval, math.copysign(allowed, interval.value), None)
+    result.runs, result.detail = _recorded(values), _describe(result.change)
+    return result
+
+
+def blocks(cycles: Sequence[Sample], most: int = MOST_BLOCKS) -> list[Sample]:
+    splits = np.array_split(np.arange(len(cycles)), min(most, len(cycles)))
+    return [samples.pool(cycles[split[0] : split[-1] + 1]) for split in splits]
+
+
+def _side(interval: Interval, operator: str, limit: float) -> Verdict:
+    ends = [OPERATORS[operator](end, limit) for end in (interval.low, interval.high)]
+    return "pass" if all(ends) else "inconclusive" if any(ends) else "fail"
+
+
+def _estimate(interval: Interval, limit: float, unit: Unit | None) -> Estimate:
+    """Without a unit, the interval is of a log ratio."""
+
+    def plain(change: float) -> float:
+        return change if unit else math.expm1(min(change, 700))
+
+    bounded = math.isfinite(interval.low)
+    low, high = (plain(end) if bounded else None for end in (interval.low, interval.high))
+    return Estimate(plain(interval.value), low, high, limit, unit or Unit.FRACTION)
+
+
+def _describe(change: Estimate) -> str:
+    def signed(value: float) -> str:
+        return f"{'−' if value < 0 else '+'}{show(abs(value), change.unit)}"
+
+    if change.low is None or change.high is None:
+        return f"{signed(change.value)}."
+    return f"{signed(change.value)} (90% interval {signed(change.low)} to {signed(change.high)})."
+
+
+def _unread(target: Target) -> Result:
+    return unjudged(target, "invalid", f"{target.name} could not be read, and unknown is no pass.")
+
+
+def _values(target: Target, runs: Sequence[Sample]) -> Floats:
+    return np.array([samples.value(target.metric, run) for run in runs], float)
+
+
+def _recorded(values: Floats) -> list[float | None]:
+    return [_finite(value) for value in values.tolist()]
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def _percent(share: float) -> str:
+    return show(share, Unit.FRACTION)

@@ -1,0 +1,74 @@
+"""Intervals at 90%, so that each end is a one-sided test at 5%."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import betaincinv, ndtri, stdtrit
+
+from seatrial.evidence.requests import Floats
+
+ALPHA = 0.05
+MAX_PAIRS = 1000
+
+
+@dataclass(frozen=True)
+class Interval:
+    value: float
+    low: float = -math.inf
+    high: float = math.inf
+
+
+def _t(freedom: int) -> float:
+    return float(stdtrit(freedom, 1 - ALPHA))
+
+
+def mean(samples: Floats) -> Interval:
+    """Student's t. One sample bounds nothing."""
+    centre, count = float(samples.mean()), len(samples)
+    if count < 2:
+        return Interval(centre)
+    margin = _t(count - 1) * float(samples.std(ddof=1)) / math.sqrt(count)
+    return Interval(centre, centre - margin, centre + margin)
+
+
+def samples_to_decide(samples: Floats, limit: float) -> int | None:
+    """How many would put the interval clear of the limit, if the mean and spread held."""
+    gap, spread = abs(float(samples.mean()) - limit), float(samples.std(ddof=1))
+    counts = range(len(samples) + 1, MAX_PAIRS + 1)
+    return next((n for n in counts if _t(n - 1) * spread / math.sqrt(n) < gap), None)
+
+
+def share(hits: Floats, totals: Floats) -> Interval:
+    """Clopper-Pearson for a share counted in clusters, such as runs.
+
+    Slow requests come in bunches, so the count is cut to the number of independent requests
+    that would vary as much as the clusters do (Korn and Graubard's effective sample size).
+    """
+    total, clusters = float(totals.sum()), len(totals)
+    rate = float(hits.sum()) / total
+    effective = total
+    if clusters > 1 and (spread := float(((hits - rate * totals) ** 2).sum())) > 0:
+        variance = spread * clusters / (clusters - 1) / total**2
+        few_clusters = (float(ndtri(1 - ALPHA)) / _t(clusters - 1)) ** 2
+        effective = min(total, rate * (1 - rate) / variance * few_clusters)
+    hit, miss = rate * effective, (1 - rate) * effective
+    low = float(betaincinv(hit, miss + 1, ALPHA)) if hit else 0.0
+    high = float(betaincinv(hit + 1, miss, 1 - ALPHA)) if miss else 1.0
+    return Interval(rate, low, high)
+
+
+def requests_to_bound(allowed_share: float) -> int:
+    """The fewest requests, none of them over a limit, that bound the share over it."""
+    return math.ceil(math.log(ALPHA) / math.log1p(-allowed_share))
+
+
+def trend(times: Floats, values: Floats, span: float) -> Interval:
+    """The change over `span` along the least-squares line."""
+    times, values = times - times.mean(), values - values.mean()
+    leverage = float(np.square(times).sum())
+    slope = float(times @ values) / leverage
+    freedom = len(times) - 2
+    error = math.sqrt(float(np.square(values - slope * times).sum()) / freedom / leverage)
+    margin = _t(freedom) * error
+    return Interval(slope * span, (slope - margin) * span, (slope + margin) * span)

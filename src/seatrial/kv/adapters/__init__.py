@@ -1,0 +1,1 @@
+"""Connects the store to engines, one file an engine."""

@@ -1,0 +1,1 @@
+"""Takes measurements and returns records. Decides nothing."""

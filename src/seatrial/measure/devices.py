@@ -1,0 +1,123 @@
+"""Which device backs a path, and how much has physically been read from it."""
+
+import os
+import re
+import stat
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from seatrial.errors import BadInput
+from seatrial.evidence.records import Device, Reads
+
+_IN_MEMORY = {"tmpfs", "ramfs", "devtmpfs", "hugetlbfs"}
+_SECTOR = 512  # In the kernel's counters, whatever the device's own.
+
+
+def nearest_folder(path: Path) -> Path:
+    """An engine may make its own folder, but a missing parent is a disk that isn't mounted."""
+    if not path.parent.is_dir():
+        raise BadInput(f"{path.parent} is not a folder. Create or mount it.")
+    return path if path.exists() else path.parent
+
+
+def backing(path: Path, root: Path = Path("/")) -> Device:
+    """`root` is where /proc and /sys are found."""
+    if not path.is_dir():
+        raise BadInput(f"{path} is not a folder. Create or mount it.")
+    number, filesystem, source, options = _mount(path.resolve(), root)
+    if filesystem in _IN_MEMORY:
+        return Device(number, source, filesystem, "memory", "none")
+    if filesystem.startswith("nfs"):
+        protocol = re.search(r"\bproto=([a-z]+)", options)
+        return Device(number, source, filesystem, protocol and protocol[1], "nfs")
+    with suppress(OSError):  # Btrfs mounts have a number of their own, not their device's.
+        if stat.S_ISBLK((node := Path(source).stat()).st_mode) and number.startswith("0:"):
+            number = f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}"
+    block = root / "sys/dev/block" / number
+    if not (block / "stat").exists():
+        return Device(number, source, filesystem, None, "process")
+    transport = "+".join(sorted(_transports(block))) or None
+    return Device(
+        number, source, filesystem, transport, "none" if transport == "memory" else "device"
+    )
+
+
+def _mount(path: Path, root: Path) -> tuple[str, str, str, str]:
+    """The deepest mount over the path. Of two on one point, the later hides the earlier."""
+    found = ("0:0", "unknown", "unknown", "")
+    longest = -1
+    for line in (root / "proc/self/mountinfo").read_text(errors="surrogateescape").splitlines():
+        before, _, after = line.partition(" - ")
+        fields, (filesystem, source, options) = before.split(" "), after.split(" ")[:3]
+        point = _unescape(fields[4])
+        if path.is_relative_to(point) and len(point) >= longest:
+            found, longest = (fields[2], filesystem, _unescape(source), options), len(point)
+    return found
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+
+
+def _transports(block: Path) -> set[str]:
+    """Follows partitions, RAID, device mapper and multipath down to the hardware."""
+    block = block.resolve()
+    if (block / "partition").exists():
+        block = block.parent
+    if below := [*block.glob("slaves/*"), *block.glob("multipath/*")]:
+        return set().union(*map(_transports, below))
+    if named := [*block.glob("device/transport"), *block.glob("device/nvme*/transport")]:
+        return {path.read_text().strip() for path in named}
+    if block.name.startswith(("zram", "ram")):
+        return {"memory"}
+    marks = {"loop": "loop", "virtio": "virtio", "session": "iscsi", "rport": "fc", "ata": "sata"}
+    return {name for mark, name in marks.items() if re.search(rf"/{mark}-?\d", str(block))}
+
+
+def counters(
+    devices: dict[str, Device], pids: Iterable[int] | None, root: Path = Path("/")
+) -> Reads:
+    """Running totals. The top-level device counts a read once, whatever RAID lies below."""
+    by_device = {}
+    for device in devices.values():
+        if device.counters == "device":
+            fields = (root / "sys/dev/block" / device.id / "stat").read_text().split()
+            by_device[device.id] = int(fields[2]) * _SECTOR
+        elif device.counters == "nfs" and (total := _nfs_read_bytes(device, root)) is not None:
+            by_device[device.id] = total
+    return Reads(devices, by_device, None if pids is None else _process_read_bytes(pids))
+
+
+def since(before: Reads, after: Reads) -> Reads:
+    by_device = {
+        key: max(0, total - before.by_device[key])
+        for key, total in after.by_device.items()
+        if key in before.by_device
+    }
+    if before.by_engine is None or after.by_engine is None:
+        return Reads(after.devices, by_device, None)
+    return Reads(after.devices, by_device, max(0, after.by_engine - before.by_engine))
+
+
+def _nfs_read_bytes(device: Device, root: Path) -> int | None:
+    """The fifth of a mount's byte counts is what came from the server."""
+    for section in (root / "proc/self/mountstats").read_text().split("device ")[1:]:
+        totals = re.search(r"^\s*bytes:((?:\s+\d+){5})", section, re.M)
+        if totals and _unescape(section.split(" ")[0]) == device.source:
+            return int(totals[1].split()[4])
+    return None
+
+
+def _process_read_bytes(pids: Iterable[int]) -> int | None:
+    total = 0
+    for pid in pids:
+        try:
+            total += psutil.Process(pid).io_counters().read_bytes
+        except psutil.NoSuchProcess:
+            continue
+        except (psutil.Error, AttributeError):  # Another user's, or a kernel that keeps no count.
+            return None
+    return total

@@ -1,0 +1,1 @@
+"""The LLM load client and what it sends."""

@@ -1,0 +1,69 @@
+"""Prompts of an exact length, drawn from words that are one token each."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seatrial import hub
+from seatrial.errors import BadInput
+
+WORDS = "words"
+"""Stands for a tokenizer's name: common English words, and no download."""
+
+_COMMON = """
+the of and to in is that it for was on are as with his they at be this from have or by one had not
+but what all were when we there can an your which their said if do will each about how up out them
+then she many some so these would other into has more her two like him see time could no make than
+first been its who now people my made over did down only way find use may water long little very
+after called just where most know get through back much before go good new write our used me man
+too any day same right look think also around another came come work three word must because does
+part even place well such here take why help put
+""".split()  # noqa: SIM905
+_ENOUGH, _FEWEST = 4096, 32
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    words: list[str]
+    """Each with its leading space."""
+    overhead: int = 0
+    """Tokens that the tokenizer adds to any text, such as BOS."""
+
+    def prompt(self, tokens: int, seed: Sequence[int]) -> str:
+        """Random from the first word, so that no two seeds share a cache block."""
+        count = max(1, tokens - self.overhead)
+        picks = np.random.default_rng(seed).integers(len(self.words), size=count)
+        return "".join(map(self.words.__getitem__, picks.tolist()))
+
+
+def vocabulary(tokenizer: str, base: Path = Path()) -> Vocabulary:
+    if tokenizer == WORDS:
+        return Vocabulary([f" {word}" for word in _COMMON])
+    from tokenizers import Tokenizer
+
+    path = hub.file(tokenizer, "tokenizer.json", base)
+    try:
+        loaded: Any = Tokenizer.from_file(str(path))
+    except Exception as error:  # The library raises nothing narrower.
+        raise BadInput(f"{path} is not a tokenizer: {error}") from error
+    if hasattr(loaded, "compile"):  # From tokenizers 1.0.
+        loaded.padding = loaded.truncation = None
+        loaded = loaded.compile()
+    else:
+        loaded.no_padding()
+        loaded.no_truncation()
+
+    pieces = sorted(loaded.get_vocab().items(), key=lambda pair: pair[1])
+    spelt = (re.fullmatch(r"[Ġ▁]?([a-z]{3,10})", piece) for piece, _ in pieces)
+    candidates = list(dict.fromkeys(f" {match[1]}" for match in spelt if match))[: 2 * _ENOUGH]
+    # Each is tried after another word, since a text's first token can be treated apart.
+    lead = len(loaded.encode(" the").ids)
+    encoded = loaded.encode_batch([f" the{word}" for word in candidates])
+    words = [word for word, it in zip(candidates, encoded, strict=True) if len(it.ids) == lead + 1]
+    if len(words) < _FEWEST:
+        raise BadInput(f"{path} has too few words of one token to build prompts from.")
+    return Vocabulary(words[:_ENOUGH], overhead=lead - 1)

@@ -1,0 +1,1 @@
+"""Baseline measurements, one file a kind."""

@@ -1,0 +1,1 @@
+"""The plan's schema, its criteria, and the reader that points at the line at fault."""
