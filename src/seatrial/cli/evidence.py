@@ -68,13 +68,13 @@ def report(
     from seatrial.judge import trial
     from seatrial.report import html
 
+    signed = (folder / signature.MANIFEST).exists()
+    if signed and (faults := signature.check(folder).faults):
+        _not_intact(folder, faults, json)
+    if signed and out and out.resolve().is_relative_to(folder.resolve()):
+        raise BadInput(f"{out} is inside signed evidence, and would break its signature.")
     evidence = rundir.load(folder)
-    if (folder / signature.MANIFEST).exists():
-        if faults := signature.check(folder).faults:
-            _not_intact(folder, faults, json)
-        if out and out.resolve().is_relative_to(folder.resolve()):
-            raise BadInput(f"{out} is inside signed evidence, and would break its signature.")
-    else:
+    if not signed:
         output.say(f"{folder} is not signed, so nothing vouches for these records.")
         out = out or folder / rundir.REPORT
     verdict = trial.judge(evidence)

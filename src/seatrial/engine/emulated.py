@@ -78,7 +78,8 @@ class EmulatedBackend:
         return (weights + context_tokens * self._token_bytes) / self._bandwidth
 
     async def generate(self, job: Job) -> AsyncGenerator[Token, None]:
-        keys = prefix_keys(job.prompt, BLOCK_TOKENS, "emulated", repr(self._geometry), job.salt)
+        keys = prefix_keys(job.prompt, BLOCK_TOKENS, "emulated", repr(self._geometry))
+        keys = [key + (job.salt or "").encode() for key in keys]  # The content ignores the salt.
         sums = await self._restore(keys[: (len(job.prompt) - 1) // BLOCK_TOKENS])
         restored = len(sums)
         job.cached_tokens = restored * BLOCK_TOKENS

@@ -177,7 +177,7 @@ def _soak(sheet: _Sheet, gate: SoakGate) -> None:
     cycles = {
         len(series.samples(source, arm)) for source in sheet.sources if source.scope == "load"
     }
-    length = f"{show(seconds, Unit.SECONDS)} of the {show(gate.duration, Unit.SECONDS)} planned"
+    length = f"{show(seconds, Unit.SECONDS)}, with {show(gate.duration, Unit.SECONDS)} planned"
     if seconds < gate.duration or len(cycles) > 1 or 0 in cycles:
         sheet.incomplete(f"The soak ran whole cycles for {length}.")
         return

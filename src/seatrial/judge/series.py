@@ -50,6 +50,7 @@ class Series:
 
     def checks(self) -> Iterator[Check]:
         """Those that a single run can break for good, so that a trial may stop at the first."""
+        plan = self.evidence.plan
         for probe in self.probes:
             yield storage_validity.probe_was_physical(probe.result)
         fills = {(run.turn, run.workload): run for run in self.runs if run.phase == "fill"}
@@ -57,12 +58,16 @@ class Series:
         noise: list[float] = []
         for run in self.runs:
             yield from self._run_checks(run)
-            if run.phase == "measure" and (fill := fills.get((run.turn, run.workload))):
-                gaps = storage_validity.logprob_gaps(fill, run, self.load(run))
-                if self.evidence.plan.storage(run.turn.arm):
-                    restored.setdefault(run.turn.arm, (run, []))[1].extend(gaps)
-                elif run.turn.arm != self.candidate:  # An arm on trial does not set its own bar.
-                    noise += gaps
+            if run.phase == "fill" or not isinstance(plan.workloads[run.workload], Restore):
+                continue
+            if not (fill := fills.get((run.turn, run.workload))):
+                yield Check("Complete", False, f"Run {run.number} woke what was never filled.")
+                continue
+            gaps = storage_validity.logprob_gaps(fill, run, self.load(run))
+            if plan.storage(run.turn.arm):
+                restored.setdefault(run.turn.arm, (run, []))[1].extend(gaps)
+            elif run.turn.arm != self.candidate:  # An arm on trial does not set its own bar.
+                noise += gaps
         for run, gaps in restored.values():
             yield storage_validity.restored_right(run, gaps, noise)
 

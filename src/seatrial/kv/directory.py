@@ -86,17 +86,20 @@ class DirectoryTier:
 
     def _read_run(self, run: _Run) -> list[bytes]:
         first = run[0][1]
+        failed = False
         try:
             with directio.DirectFile(first.segment.path) as file:
                 filled = file.read([block.buffer for block, _ in run], first.slot * self._stride)
         except OSError:
             self.counters.add("read_errors")
-            filled = 0
+            filled, failed = 0, True
         sound = []
         for position, (block, place) in enumerate(run):
             if position < filled and block.checksum() == place.checksum:
                 sound.append(block.digest)
                 continue
+            if not failed:  # An error may pass, but a wrong checksum will not.
+                place.segment.strike(place.slot)
             # Forgotten, or it would stay a hit and never be written again.
             with self._index_lock:
                 if self._places.get(block.digest) is place:

@@ -35,6 +35,12 @@ class Segment:
         data = self.index_path.read_bytes()
         return RECORD.iter_unpack(data[: len(data) - len(data) % RECORD.size])
 
+    def strike(self, slot: int) -> None:
+        """Blanks a bad block's record, so that after a restart it cannot hide a sound copy."""
+        with suppress(OSError), self.index_path.open("r+b") as index:
+            index.seek(slot * RECORD.size)
+            index.write(bytes(RECORD.size))
+
     def delete(self) -> None:
         self.index_path.unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)

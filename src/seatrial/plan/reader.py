@@ -53,15 +53,13 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
     """Leaves every scalar as text for the schema to read, so `no` and `1:30` stay as typed."""
     lines: dict[Location, int] = {}
 
-    def fault(node: yaml.Node, message: str) -> BadInput:
+    def fault(node: yaml.Node | yaml.Token, message: str) -> BadInput:
         return BadInput(f"{path}:{node.start_mark.line + 1}: {message}")
 
     def value(node: yaml.Node, location: Location) -> object:
         lines.setdefault(location, node.start_mark.line + 1)
         if len(location) > MAX_DEPTH or len(lines) > MAX_VALUES:
             raise fault(node, f"a plan may nest {MAX_DEPTH} deep and hold {MAX_VALUES} values.")
-        if node.tag.startswith("!"):
-            raise fault(node, 'YAML reads a leading "!" as a tag. Put the value in quotes.')
         if isinstance(node, yaml.SequenceNode):
             return [value(item, (*location, n)) for n, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
@@ -86,6 +84,7 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
 
     try:
         root = yaml.compose(text, yaml.SafeLoader)
+        tags = [token for token in yaml.scan(text) if isinstance(token, yaml.TagToken)]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, [error.context, error.problem]))
@@ -95,6 +94,8 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
         raise BadInput(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise BadInput(f"{path}: a plan may nest {MAX_DEPTH} deep.") from None
+    if tags:  # Left alone, "check: ! mountpoint /mnt" would lose its "!".
+        raise fault(tags[0], 'YAML reads a leading "!" as a tag. Put the value in quotes.')
     if not isinstance(root, yaml.MappingNode):
         raise BadInput(f'{path}:1: a plan is a YAML mapping with at least "name" and "gates".')
     return value(root, ()), lines

@@ -45,9 +45,9 @@ def measured(result: Result) -> str:
         return "no value"
     value = show(result.value, result.unit)
     if result.baseline_value is None:
-        return f"{value} on {result.arm}" if result.arm else value
+        return f'{value} on "{result.arm}"' if result.arm else value
     before = show(result.baseline_value, result.unit)
-    return f"{value} on {result.arm}, against {before} on {result.baseline}{factor(result)}"
+    return f'{value} on "{result.arm}", against {before} on "{result.baseline}"{factor(result)}'
 
 
 def factor(result: Result) -> str:

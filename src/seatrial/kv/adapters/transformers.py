@@ -1,5 +1,6 @@
 """Saves and restores the prefix of a Transformers `DynamicCache`."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -29,19 +30,23 @@ class PrefixCache:
         self._shape = (2 * len(sample.layers), heads, BLOCK_TOKENS, width)
         self._dtype, self._device = first.dtype, first.device
         self._scope = identity, str(self._dtype), str(self._shape)
+        # Faulting in fresh pages takes longer than reading into them.
+        self._spare: deque[memoryview] = deque(maxlen=4)
         self.store = Store(tiers, block_size=BLOCK_TOKENS * bytes_per_token(sample))
 
     def restore(self, tokens: Sequence[int], salt: str | None = None) -> DynamicCache:
         """The longest stored prefix. The last token is always left, to compute logits from."""
-        keys = prefix_keys(tokens[:-1], BLOCK_TOKENS, *self._scope, salt)
+        keys = prefix_keys(tokens, BLOCK_TOKENS, *self._scope, salt)
         cache = DynamicCache()
         if not (held := self.store.lookup(keys)):
             return cache
-        staged, buffers = self._staging(held)
+        region, staged, buffers = self._stage(held)
         if count := self.store.get(keys[:held], buffers).result():
-            parts = staged[:count].to(self._device).permute(1, 2, 0, 3, 4).flatten(2, 3)
-            for layer, (key, value) in enumerate(torch.unflatten(parts, 0, (-1, 2, 1))):
-                cache.update(key, value, layer)
+            blocks = staged[:count].to(self._device).permute(1, 2, 0, 3, 4)
+            for layer in range(len(blocks) // 2):
+                both = blocks[2 * layer : 2 * layer + 2].flatten(2, 3)[:, :, : len(tokens) - 1]
+                cache.update(both[:1], both[1:], layer)
+        self._spare.append(region)
         return cache
 
     def save(self, tokens: Sequence[int], cache: DynamicCache, salt: str | None = None) -> None:
@@ -49,17 +54,26 @@ class PrefixCache:
         keys = prefix_keys(tokens[: cache.get_seq_length()], BLOCK_TOKENS, *self._scope, salt)
         if (held := self.store.lookup(keys)) == len(keys):
             return
-        staged, buffers = self._staging(len(keys) - held)
+        region, staged, buffers = self._stage(len(keys) - held)
         for position, part in enumerate(_parts(cache)):
-            new = part[0, :, held * BLOCK_TOKENS : len(keys) * BLOCK_TOKENS]
+            new = part.detach()[0, :, held * BLOCK_TOKENS : len(keys) * BLOCK_TOKENS]
             staged[:, position].copy_(torch.unflatten(new, 1, (-1, BLOCK_TOKENS)).transpose(0, 1))
-        self.store.put(keys[held:], buffers, parent=keys[held - 1] if held else None, shed=True)
+        put = self.store.put(
+            keys[held:], buffers, parent=keys[held - 1] if held else None, shed=True
+        )
+        put.add_done_callback(lambda _: self._spare.append(region))
 
-    def _staging(self, count: int) -> tuple[torch.Tensor, list[memoryview]]:
+    def _stage(self, count: int) -> tuple[memoryview, torch.Tensor, list[memoryview]]:
+        """Memory for `count` blocks: whole, as a tensor, and as the store's buffers."""
         size = self.store.block_size
-        region = directio.allocate(count * size)
-        tensor = torch.frombuffer(region, dtype=self._dtype).view(count, *self._shape)
-        return tensor, [region[start : start + size] for start in range(0, len(region), size)]
+        try:
+            region = self._spare.pop()
+        except IndexError:
+            region = memoryview(b"")
+        if len(region) < count * size:
+            region = directio.allocate(count * size)
+        tensor = torch.frombuffer(region[: count * size], dtype=self._dtype).view(-1, *self._shape)
+        return region, tensor, [region[n * size : (n + 1) * size] for n in range(count)]
 
 
 def bytes_per_token(cache: DynamicCache) -> int:

@@ -16,7 +16,7 @@ from seatrial.plan.schema import Restore, Synthetic
 
 _TOP_LOGPROBS = 5
 _ROWS_AT_ONCE = 256
-_PROGRESS_EVERY = 2.0
+_PROGRESS_EVERY = 5.0
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,95 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from support.cli import seatrial, serving
+from support.plans import SERVE
+from support.wire import event, reply, scripted
+
+from seatrial.measure.load import endpoint
+
+SMALL = ["--input-tokens", 50, "--output-tokens", 3, "--concurrency", 2, "--requests", 6, "--json"]
+
+
+def test_the_emulated_demo_passes_verifies_and_cleans_up(tmp_path):
+    done = seatrial("demo", "--emulated", "--out", tmp_path / "demo")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("Too short to judge") == 2
+    assert done.stdout.endswith(f"Report: {tmp_path}/demo/report.html\n")
+    assert seatrial("verify", tmp_path / "demo", "--json").json["verdict"] == "pass"
+    assert [path.name for path in tmp_path.iterdir()] == ["demo"]
+
+
+def test_without_the_model_the_demo_points_to_emulated(tmp_path):
+    done = seatrial("demo", cwd=tmp_path, env=os.environ | {"HF_HUB_CACHE": str(tmp_path / "hub")})
+    assert done.returncode == 2
+    assert "Could not download" in done.stderr
+    assert "seatrial demo --emulated" in done.stderr
+
+
+@pytest.mark.parametrize("path", ["", "/v1/chat/completions"])
+def test_load(disk, path):
+    with serving(*SERVE.split(), cwd=disk) as (url, _):
+        done = seatrial("load", url + path, "--model", "tiny", *SMALL)
+    assert done.json["labels"] == ["emulated accelerator"]
+    assert (done.json["metrics"]["requests.ok"], done.json["notes"]) == (6, [])
+
+
+def test_load_counts_broken_streams_as_failures():
+    with scripted(lambda sock, *_: sock.sendall(reply(event("a")))) as where:
+        done = seatrial("load", where, "--model", "m", "--tokenizer", "words", *SMALL)
+    assert (done.returncode, done.json["metrics"]["error_rate"]) == (1, 1)
+    assert "ttft.p50" not in done.json["metrics"]
+
+
+def test_probe_storage(disk, memory):
+    options = ["--size", "8MB", "--duration", "0.1s", "--json"]
+    done = seatrial("probe", "storage", disk, *options)
+    assert (done.returncode, set(done.json["metrics"])) == (
+        0,
+        {"read_bandwidth", "write_bandwidth"},
+    )
+    assert [path.name for path in disk.iterdir()] == ["tiny.json"]
+    done = seatrial("probe", "storage", memory, *options)
+    assert (done.returncode, done.json["verdict"]) == (3, "invalid")
+
+
+def test_inspect():
+    assert seatrial("inspect", "--json").json["metrics"]["cpu.count"] == len(
+        os.sched_getaffinity(0)
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "absent.yaml"], "absent.yaml: No such file"),
+        (["verify", "."], "not a run directory"),
+        (["probe", "storage", "absent"], "absent is not a folder"),
+        (["probe", "storage", ".", "--size", "big"], '--size: "big" is not a size'),
+        (["load", f"http://127.0.0.1:{endpoint.free_port()}", "--model", "m"], "Cannot reach"),
+        (["load", "http://127.0.0.1:1", "--model", "m", "--requests", "0"], "--requests should be"),
+        (
+            ["serve", "--emulated", "--model", "absent.json", "--port", "0"],
+            "absent.json does not exist",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input(tmp_path, arguments, message):
+    done = seatrial(*arguments, cwd=tmp_path)
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "heavy"),
+    [
+        ("seatrial.cli.app", "numpy"),
+        ("seatrial.trial.runner", "torch"),
+        ("seatrial.engine.emulated", "torch"),
+    ],
+)
+def test_imports_stay_light(module, heavy):
+    code = f"import sys, {module}; sys.exit({heavy!r} in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

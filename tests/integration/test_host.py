@@ -1,0 +1,112 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from seatrial.judge import samples as judged
+from seatrial.measure import cold, devices, host, kernel_log
+
+
+def tree(root, files, links=()):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    for name, target in dict(links).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).symlink_to(root / target)
+    return root
+
+
+def test_eviction_makes_a_warm_file_cold(disk):
+    (disk / "kv").write_bytes(os.urandom(4 << 20))
+    os.mkfifo(disk / "pipe")
+
+    def physically_read():
+        before = devices.counters({}, [os.getpid()])
+        (disk / "kv").read_bytes()
+        return devices.since(before, devices.counters({}, [os.getpid()])).by_engine
+
+    assert physically_read() < 1 << 20
+    cold.evict(disk)
+    assert physically_read() >= 4 << 20
+
+
+def test_raid_over_nvme_of_is_one_device_with_its_members_transport(tmp_path):
+    root = tree(
+        tmp_path,
+        {
+            "proc/self/mountinfo": f"1 0 8:1 / / rw - ext4 /dev/sda1 rw\n"
+            f"2 1 9:0 / {tmp_path}/my\\040array rw shared:1 - xfs /dev/md0 rw\n",
+            "my array/kv/file": "",
+            "sys/devices/md0/stat": "1 0 2048 0",
+            "sys/devices/nvme1n1/device/transport": "rdma\n",
+        },
+        {"sys/dev/block/9:0": "sys/devices/md0", "sys/devices/md0/slaves/a": "sys/devices/nvme1n1"},
+    )
+    device = devices.backing(root / "my array/kv", root)
+    assert (device.source, device.transport, device.counters) == ("/dev/md0", "rdma", "device")
+    assert devices.counters({"a": device, "b": device}, None, root).by_device == {"9:0": 1 << 20}
+
+
+def test_nfs_counts_bytes_from_the_server(tmp_path):
+    root = tree(
+        tmp_path,
+        {
+            "proc/self/mountinfo": "1 0 0:60 / / rw - nfs4 nas:/kv rw,vers=4.2,proto=rdma\n",
+            "proc/self/mountstats": "device nas:/other mounted on /x\n\tbytes:\t9 9 9 9 9 9 9 9\n"
+            "device nas:/kv mounted on / with fstype nfs4\n\tbytes:\t1 2 3 4 500 6 7 8\n",
+        },
+    )
+    device = devices.backing(root, root)
+    assert device.transport == "rdma"
+    assert devices.counters({"a": device}, None, root).by_device == {"0:60": 500}
+
+
+def test_a_container_falls_back_on_its_processes(tmp_path):
+    root = tree(tmp_path, {"proc/self/mountinfo": "1 0 0:50 / / rw - overlay overlay rw\n"})
+    assert devices.backing(root, root).counters == "process"
+
+
+@pytest.fixture
+def card(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    facts = {
+        "class": "0x120000",
+        "vendor": "0x19e5",
+        "current_link_width": "8",
+        "max_link_width": "16",
+    }
+    return tree(tmp_path, {f"bus/pci/devices/0000:01:00.0/{key}": it for key, it in facts.items()})
+
+
+def test_a_card_that_no_tool_describes_is_unknown_and_its_link_is_audited(card):
+    values = judged.of_host(host.inspect(card)).values
+    assert ("accelerators.count" in values, values["audit.failures"]) == (False, 1)
+    assert judged.of_host(host.inspect(card / "empty")).values["accelerators.count"] == 0
+
+
+def test_the_smallest_card_stands_for_all(card):
+    tree(card, {"nvidia-smi": "#!/bin/sh\necho 'H100, 81559, 590.1'; echo 'A10G, 23028, 590.1'"})
+    (card / "nvidia-smi").chmod(0o755)
+    values = judged.of_host(host.inspect(card)).values
+    assert (values["accelerators.count"], values["accelerators.memory"]) == (2, 23028 << 20)
+
+
+def test_kernel_faults_are_those_after_the_mark(tmp_path):
+    log = tmp_path / "kmsg"
+    log.write_text("3,10,1,-;old error\n")
+    assert kernel_log.faults_since(None, log) == (10, [])
+    log.write_text(
+        "3,10,1,-;old error\n6,11,2,-;eth0: up\n4,12,3,-;NVRM: Xid 79\n3,13,4,-;npu: lost\n"
+    )
+    assert kernel_log.faults_since(10, log) == (13, ["NVRM: Xid 79", "npu: lost"])
+    assert kernel_log.faults_since(5, log) is None
+    assert kernel_log.faults_since(None, Path("/nonexistent")) is None
+
+
+@pytest.mark.parametrize(
+    "name", ["amdgpu_reset", "nvme-tcp_timeout_reconnect", "oom_kill", "xid119_dmesg-T"]
+)
+def test_real_kernel_faults(samples, name):
+    lines = (samples / f"host/kernel/{name}.txt").read_text().splitlines()
+    assert any(kernel_log.is_fault(6, line) for line in lines)

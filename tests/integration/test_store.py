@@ -1,0 +1,273 @@
+import errno
+import hashlib
+import os
+import random
+import resource
+import signal
+import stat
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from seatrial import directio
+from seatrial.errors import BadInput
+from seatrial.kv import Store, prefix_keys
+from seatrial.kv import store as store_module
+from seatrial.kv.segment import SegmentWriter
+
+SIZE = 8192
+
+
+def chain(name, count):
+    return [f"{name}-{n}".encode() for n in range(count)]
+
+
+def content(key, size=SIZE):
+    return hashlib.shake_128(key).digest(size)
+
+
+def put(store, keys, **options):
+    buffers = store.buffers(len(keys))
+    for key, buffer in zip(keys, buffers, strict=True):
+        buffer[:] = content(key, store.block_size)
+    return store.put(keys, buffers, **options).result()
+
+
+def get(store, keys):
+    """How many came back. Every one of them must be right."""
+    buffers = store.buffers(len(keys))
+    count = store.get(keys, buffers).result()
+    assert all(buffers[n] == content(keys[n], store.block_size) for n in range(count))
+    return count
+
+
+@pytest.fixture
+def tier(disk):
+    return f"{disk}/kv=64MB"
+
+
+@pytest.fixture
+def filled(disk, tier):
+    with Store([tier], block_size=SIZE) as store:
+        assert put(store, chain("a", 10)) == 10
+    [segment] = disk.glob("kv/*.seg")
+    return segment
+
+
+@pytest.mark.parametrize("size", [1, 1000, 4096, 5 << 20])
+def test_blocks_are_found_after_a_restart(tier, size):
+    with Store(["ram=32MB", tier], block_size=size) as store:
+        assert put(store, chain("a", 3)) == 3
+        assert put(store, chain("a", 5)[3:], parent=b"a-2") == 2
+        assert get(store, chain("a", 7)) == 5
+    with Store(f"ram=32MB, {tier}", block_size=size) as store:
+        assert store.lookup(chain("a", 7)) == get(store, chain("a", 7)) == 5
+        assert store.lookup([b"unknown", b"a-1"]) == get(store, []) == 0
+
+
+def test_neighbours_come_from_the_device_in_one_call(filled, tier, monkeypatch):
+    calls, preadv = [], os.preadv
+    monkeypatch.setattr(os, "preadv", lambda *it: calls.append(len(it[1])) or preadv(*it))
+    with Store([tier], block_size=SIZE) as store:
+        before = psutil.Process().io_counters().read_bytes
+        assert get(store, chain("a", 10)) == get(store, chain("a", 10)) == 10
+        assert psutil.Process().io_counters().read_bytes - before >= 20 * SIZE
+    assert calls == [10, 10]
+
+
+def test_unaligned_buffers_work(tier):
+    with Store([tier], block_size=SIZE) as store:
+        assert store.put([b"k"], [memoryview(b"x" + content(b"k"))[1:]]).result() == 1
+        out = memoryview(bytearray(SIZE + 1))[1:]
+        assert (store.get([b"k"], [out]).result(), out) == (1, content(b"k"))
+
+
+def test_a_filesystem_that_refuses_direct_io(tier, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(directio.files.fcntl, "fcntl", refuse)
+    with Store([tier], block_size=SIZE) as store:
+        assert put(store, chain("a", 3)) == get(store, chain("a", 3)) == 3
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("damage", "survivors"),
+    [
+        (lambda path: flip(path, 4 * SIZE + 17), 4),
+        (lambda path: os.truncate(path, 6 * SIZE + 512), 6),
+        (lambda path: path.unlink(), 0),
+    ],
+    ids=["flipped bit", "truncated", "missing"],
+)
+def test_damage_is_a_counted_miss_and_heals(filled, tier, damage, survivors):
+    with Store([tier], block_size=SIZE) as store:
+        damage(filled)
+        assert get(store, chain("a", 10)) == store.lookup(chain("a", 10)) == survivors
+        assert store.counters()[str(filled.parent)]["bad_blocks"] > 0
+        assert put(store, chain("a", 10)) == get(store, chain("a", 10)) == 10
+    with Store([tier], block_size=SIZE) as store:
+        assert get(store, chain("a", 10)) == 10
+
+
+def test_no_damage_to_an_index_serves_a_wrong_block(filled, tier):
+    index = filled.with_suffix(".idx")
+    sound, chance = index.read_bytes(), random.Random(0)
+    swapped = sound[24:40] + sound[16:24] + sound[:16] + sound[40:]
+    for broken in [swapped, sound[:-5], chance.randbytes(240)]:
+        index.write_bytes(broken)
+        with Store([tier], block_size=SIZE) as store:
+            assert get(store, chain("a", 10)) < 10
+
+
+def test_a_bad_copy_in_ram_falls_through_to_disk(tier):
+    with Store(["ram=1MB", tier], block_size=SIZE) as store:
+        put(store, chain("a", 3))
+        store._tiers[0]._slots[1, 99] ^= 1
+        assert get(store, chain("a", 3)) == 3
+        assert store.counters()["ram"]["bad_blocks"] == 1
+
+
+@pytest.mark.parametrize("place", ["ram", "kv"])
+def test_eviction_spares_what_is_used_and_the_heads_of_chains(disk, place, monkeypatch):
+    monkeypatch.chdir(disk)
+    with Store([f"{place}=1MB"], block_size=SIZE) as store:
+        put(store, chain("hot", 5))
+        for round in range(40):
+            assert put(store, chain(round, 10)) == 10
+            assert get(store, chain("hot", 5)) == 5
+        assert store.lookup(chain(5, 10)) == 0
+        assert 90 < put(store, chain("long", 300)) == get(store, chain("long", 300)) < 123
+
+
+def test_the_budget_holds_across_restarts_and_other_files_are_left(disk):
+    (disk / "kv").mkdir()
+    (disk / "kv/notes.seg").write_text("mine")
+    for round in range(6):
+        with Store([f"{disk}/kv=1MB"], block_size=SIZE << round % 2) as store:
+            assert put(store, chain(round, 40)) == 40
+            assert sum(path.stat().st_size for path in disk.glob("kv/*")) <= 10**6
+    assert (disk / "kv/notes.seg").read_text() == "mine"
+
+
+def test_files_are_private(filled):
+    for path in [filled.parent, *filled.parent.iterdir()]:
+        assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_threads_churning_a_small_store_never_see_wrong_bytes(disk, seed):
+    def churn(worker):
+        chance, hits = random.Random(seed * 100 + worker), 0
+        for _ in range(60):
+            keys = chain(chance.randrange(20), chance.randint(1, 20))
+            hits += get(store, keys)
+            put(store, keys)
+        return hits
+
+    with (
+        Store(["ram=200kB", f"{disk}/kv=1MB"], block_size=SIZE) as store,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        assert min(pool.map(churn, range(4))) > 0
+        assert [counts["bad_blocks"] for counts in store.counters().values()] == [0, 0, 0]
+
+
+def test_what_was_flushed_survives_a_kill(tier):
+    script = f"""
+import hashlib, itertools
+from seatrial.kv import Store
+store = Store([{tier!r}], block_size={SIZE})
+for n in itertools.count():
+    key = b"a-%d" % n
+    store.put([key], [hashlib.shake_128(key).digest({SIZE})])
+    if n == 49:
+        store.flush()
+        print(flush=True)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        writer.kill()
+    with Store([tier], block_size=SIZE) as store:
+        assert get(store, chain("a", 500)) >= 50
+
+
+def test_a_failed_write_is_never_silent(tier):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    with Store([tier], block_size=SIZE) as store:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (SIZE, limits[1]))
+        try:
+            admitted = put(store, chain("a", 3))
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+            signal.signal(signal.SIGXFSZ, handler)
+        assert admitted == 0
+        with pytest.raises(OSError, match="too large"):
+            store.flush()
+        assert put(store, chain("a", 3)) == 3
+
+
+def test_a_full_queue_sheds_or_waits(tier, monkeypatch):
+    gate, write = threading.Event(), SegmentWriter.write
+    monkeypatch.setattr(SegmentWriter, "write", lambda *it: gate.wait() and write(*it))
+    monkeypatch.setattr(store_module, "_QUEUE_BYTES", SIZE)
+    with Store([tier], block_size=SIZE) as store, ThreadPoolExecutor(1) as pool:
+        store.put([b"first"], store.buffers(1))
+        shed, waiting = put(store, [b"shed"], shed=True), pool.submit(put, store, [b"waits"])
+        gate.set()
+        assert (shed, waiting.result(), store.counters()["queue"]["shed_blocks"]) == (0, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("ram", "neither"),
+        ("s3://bucket/kv=1TB", "neither"),
+        ("ram=lots", "not a size"),
+        ("ram=1kB", "too small"),
+        ("{}/not-mounted/kv=1GB", "not-mounted does not exist"),
+    ],
+)
+def test_a_bad_tier_is_named(disk, spec, message):
+    with pytest.raises(BadInput, match=message):
+        Store([spec.format(disk)], block_size=SIZE)
+
+
+@pytest.mark.parametrize(("marker", "message"), [('{"format": 99}', "format 99"), ("?", "damaged")])
+def test_an_unknown_format_is_left_alone(filled, tier, marker, message):
+    filled.with_name("seatrial-kv.json").write_text(marker)
+    with pytest.raises(BadInput, match=message):
+        Store([tier], block_size=SIZE)
+    assert filled.exists()
+
+
+def test_bad_calls_are_refused():
+    with Store(["ram=1MB"], block_size=SIZE) as store:
+        for keys, buffers, message in [
+            ([b"a"], [], "1 keys and 0 buffers"),
+            ([b"a"], [bytearray(3)], "has 3 bytes"),
+            ([b"a"], [bytes(SIZE)], "writable"),
+            ([b"a", b"a"], store.buffers(2), "twice"),
+        ]:
+            with pytest.raises(BadInput, match=message):
+                store.get(keys, buffers)
+    with pytest.raises(BadInput, match="closed"):
+        store.put([], [])
+
+
+def test_keys_cover_the_whole_prefix_and_the_scope():
+    keys = prefix_keys(range(10), 4, "model")
+    assert keys == prefix_keys(range(8), 4, "model")
+    assert not set(keys) & set(prefix_keys([99, *range(1, 8)], 4, "model"))
+    assert not set(keys) & set(prefix_keys(range(8), 4, "mod", "el"))

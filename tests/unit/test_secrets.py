@@ -1,0 +1,26 @@
+import pytest
+
+from seatrial.evidence.secrets import Redactor
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "vllm serve m --api-key hunter22 --port 1",
+        "vllm serve m --api-key='hunter22 too'",
+        "HF_TOKEN=hunter22 ./serve.sh",
+        "mount -o username=me,password=hunter22,vers=3 //nas/kv /mnt",
+        "nvme connect --dhchap-secret DHHC-1:00:hunter22:",
+        "redis://default:hunter22@cache:6379",
+        "curl -H 'Authorization: Bearer hunter22'",
+        "the key is from-the-environment-hunter22",
+    ],
+)
+def test_secrets_are_masked(text):
+    redactor = Redactor({"AWS_SECRET_ACCESS_KEY": "from-the-environment-hunter22"})
+    assert "hunter22" not in redactor.text(text)
+
+
+def test_the_rest_is_left_alone():
+    text = "serve --max-num-batched-tokens 819200 --tokenizer mine MAX_TOKENS=819200"
+    assert Redactor({"MAX_TOKENS": "819200", "USE_AUTH": "1"}).text(text) == text

@@ -1,0 +1,98 @@
+import pytest
+from support.evidence import load
+
+from seatrial import metrics
+from seatrial.evidence.records import Device, Reads, Run, Server, Turn
+from seatrial.judge import load_validity, storage_validity
+from seatrial.plan.schema import Storage
+
+DISK = Device("8:0", "/dev/sda", "ext4", "pcie", "device")
+NEEDED = 2 * 150 * 1000
+
+
+def run(reads=None, logprobs=(), dtype="float32"):
+    server = Server(kv_bytes_per_token=1000, dtype=dtype)
+    return Run(Turn("G3", "disk"), "restore", 2, "measure", 1, 1, 0, server, list(logprobs), reads)
+
+
+@pytest.mark.parametrize(
+    ("device", "by_device", "by_engine", "any_reader", "holds"),
+    [
+        (DISK, NEEDED, NEEDED, False, True),
+        (DISK, NEEDED // 2, NEEDED // 2, False, False),
+        (DISK, NEEDED, 0, False, False),
+        (DISK, NEEDED, 0, True, True),
+        (DISK, 0, NEEDED, False, False),
+        (DISK, NEEDED, None, False, True),
+        (Device("0:50", "overlay", "overlay", None, "process"), 0, NEEDED, False, True),
+        (Device("0:50", "overlay", "overlay", None, "process"), 0, None, False, False),
+    ],
+    ids=[
+        "cold",
+        "half warm",
+        "a neighbour read",
+        "a cache server read",
+        "another disk was read",
+        "engine in Docker",
+        "in a container",
+        "no counters",
+    ],
+)
+def test_cold_reads(device, by_device, by_engine, any_reader, holds):
+    reads = Reads({"/kv": device}, {device.id: by_device}, by_engine)
+    claimed = [Storage(path="/kv", any_reader=any_reader)]
+    check = storage_validity.cold_restore(run(reads), load([1, 1], cached_tokens=150), claimed, 8)
+    assert check.holds == holds
+
+
+@pytest.mark.parametrize(
+    ("ours", "holds"),
+    [
+        ({"a": -1.0, "b": -1.001}, True),
+        ({"b": -1.0, "a": -1.001}, True),
+        ({"a": -1.0, "c": -1.001}, True),
+        ({"a": -1.1, "b": -1.001}, False),
+        ({"c": -0.2, "d": -1.001}, False),
+        ({}, False),
+    ],
+    ids=["same", "a near tie flips", "the last place changes", "moved", "other tokens", "none"],
+)
+def test_restored_logprobs(ours, holds):
+    fill, wake = run(logprobs=[{"a": -1.0, "b": -1.001}]), run(logprobs=[ours])
+    gaps = storage_validity.logprob_gaps(fill, wake, load([1]))
+    assert storage_validity.restored_right(wake, gaps, []).holds == holds
+
+
+def test_noise_between_recomputes_raises_the_bar():
+    assert not storage_validity.restored_right(run(), [0.02], [0.005]).holds
+    assert storage_validity.restored_right(run(), [0.02], [0.01]).holds
+
+
+@pytest.mark.parametrize(
+    ("ttft", "lag", "holds"),
+    [
+        (0.1, {"ttft_lag": 0.02}, False),
+        (0.1, {"ttft_lag": 0.004}, True),
+        (5.0, {"ttft_lag": 0.02}, True),
+        (0.1, {"read_lag": 0.02}, True),
+        (0.1, {"send_lag": 0.05}, False),
+    ],
+    ids=["late", "under 5 ms", "under 2%", "late on a later token", "sent late"],
+)
+def test_client_lag(ttft, lag, holds):
+    found = [load([ttft] * 4, **lag)]
+    assert load_validity.client_kept_up("It", found, 2, [metrics.named("ttft.p50")]).holds == holds
+
+
+def test_lag_counts_against_gaps_too():
+    found = [load([0.1, None], read_lag=0.02)]
+    assert not load_validity.client_kept_up("It", found, 2, [metrics.named("itl.p50")]).holds
+
+
+@pytest.mark.parametrize(
+    ("counts", "message"),
+    [({"input_tokens": 100}, "truncates"), ({"output_tokens": None}, "no token counts")],
+)
+def test_unequal_work(counts, message):
+    check = load_validity.token_counts("It", load([1], **counts), 160, 3)
+    assert (check.holds, message in check.detail) == (False, True)
