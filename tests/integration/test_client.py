@@ -8,7 +8,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from seatrial.errors import BadInput
 from seatrial.measure.load import client, clock, endpoint, prompts, workloads
-from seatrial.plan.schema import Restore, Synthetic
+from seatrial.plan.workloads import Restore, Synthetic
 
 WORDS = prompts.vocabulary(prompts.WORDS)
 ANSWER = reply(event("a", "length"))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from seatrial.judge import samples as judged
+from seatrial.judge import inventory
 from seatrial.measure import cold, devices, host, kernel_log
 
 
@@ -80,15 +80,15 @@ def card(tmp_path, monkeypatch):
 
 
 def test_a_card_that_no_tool_describes_is_unknown_and_its_link_is_audited(card):
-    values = judged.of_host(host.inspect(card)).values
+    values = inventory.tally(host.inspect(card)).values
     assert ("accelerators.count" in values, values["audit.failures"]) == (False, 1)
-    assert judged.of_host(host.inspect(card / "empty")).values["accelerators.count"] == 0
+    assert inventory.tally(host.inspect(card / "empty")).values["accelerators.count"] == 0
 
 
 def test_the_smallest_card_stands_for_all(card):
     tree(card, {"nvidia-smi": "#!/bin/sh\necho 'H100, 81559, 590.1'; echo 'A10G, 23028, 590.1'"})
     (card / "nvidia-smi").chmod(0o755)
-    values = judged.of_host(host.inspect(card)).values
+    values = inventory.tally(host.inspect(card)).values
     assert (values["accelerators.count"], values["accelerators.memory"]) == (2, 23028 << 20)
 
 

@@ -54,5 +54,5 @@ def test_the_count_that_would_decide_is_the_least_that_does():
 @given(seeds, st.integers(1, 50), st.sampled_from([1, 50, 99, 99.9]))
 def test_percentiles_agree_with_numpy(seed, count, percent):
     values = np.random.default_rng(seed).random(count)
-    ours = samples.statistic(metrics.named(f"ttft.p{percent}"), values)
+    ours = samples.statistic(metrics.LOAD[f"ttft.p{percent}"], values)
     assert ours == pytest.approx(np.percentile(values, percent))

@@ -2,7 +2,8 @@ import pytest
 from support.evidence import load
 
 from seatrial import metrics
-from seatrial.evidence.records import Device, Reads, Run, Server, Turn
+from seatrial.evidence.records import Run, Server, Turn
+from seatrial.evidence.storage import Device, Reads
 from seatrial.judge import load_validity, storage_validity
 from seatrial.plan.schema import Storage
 
@@ -81,12 +82,12 @@ def test_noise_between_recomputes_raises_the_bar():
 )
 def test_client_lag(ttft, lag, holds):
     found = [load([ttft] * 4, **lag)]
-    assert load_validity.client_kept_up("It", found, 2, [metrics.named("ttft.p50")]).holds == holds
+    assert load_validity.client_kept_up("It", found, 2, [metrics.LOAD["ttft.p50"]]).holds == holds
 
 
 def test_lag_counts_against_gaps_too():
     found = [load([0.1, None], read_lag=0.02)]
-    assert not load_validity.client_kept_up("It", found, 2, [metrics.named("itl.p50")]).holds
+    assert not load_validity.client_kept_up("It", found, 2, [metrics.LOAD["itl.p50"]]).holds
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from seatrial import __version__
-from seatrial.cli import evidence, measure, output, serve, trial
+from seatrial.cli import evidence, inspect, load, output, probes, serve, trial
 from seatrial.errors import BadInput, explain
 
 app = typer.Typer(
@@ -15,17 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-probe = typer.Typer(no_args_is_help=True, help="Take one baseline measurement.")
-probe.command()(measure.storage)
-app.add_typer(probe, name="probe")
 app.command()(trial.demo)
 app.command()(trial.run)
 app.command()(evidence.verify)
 app.command()(evidence.report)
 app.command()(evidence.sign)
-app.command()(measure.inspect)
-app.command()(measure.load)
+app.command()(inspect.inspect)
+app.command()(load.load)
 app.command()(serve.serve)
+app.add_typer(probes.app, name="probe")
 
 
 def _version(asked: bool) -> None:

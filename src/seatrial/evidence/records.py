@@ -7,33 +7,12 @@ from typing import Literal, TypeVar
 import pyarrow as pa
 from msgspec import Struct
 
+from seatrial.evidence.host import Host
+from seatrial.evidence.probes import ProbeResult
+from seatrial.evidence.storage import Reads
 from seatrial.plan.schema import Plan
 
 FORMAT = 1
-
-
-class Accelerator(Struct):
-    model: str
-    memory: int | None
-    driver: str | None = None
-
-
-class PcieLink(Struct):
-    address: str
-    role: str
-    width: int
-    max_width: int
-
-
-class Host(Struct, kw_only=True):
-    name: str
-    system: str
-    cpu_model: str
-    cpu_count: int
-    memory: int
-    accelerators: list[Accelerator] | None
-    """None where they could not be read, which is not the same as none."""
-    links: list[PcieLink]
 
 
 class Environment(Struct, kw_only=True):
@@ -42,26 +21,6 @@ class Environment(Struct, kw_only=True):
     seed: int
     host: Host
     versions: dict[str, str]
-
-
-class Device(Struct, frozen=True):
-    """What backs a path."""
-
-    id: str
-    source: str
-    filesystem: str
-    transport: str | None
-    counters: Literal["device", "nfs", "process", "none"]
-    """Whose counters can show that a read was physical. "none" is a filesystem in memory."""
-
-
-class Reads(Struct):
-    """Bytes physically read over an interval."""
-
-    devices: dict[str, Device]
-    by_device: dict[str, int]
-    by_engine: int | None
-    """By the processes under test, from any storage. None where they are not known."""
 
 
 class Server(Struct, kw_only=True):
@@ -103,23 +62,12 @@ class Inspected(Record, tag="inspected"):
     host: Host
 
 
-class StorageResult(Struct, kw_only=True):
-    path: str
-    tool: str
-    direct: bool
-    written_bytes: int
-    write_seconds: float
-    read_bytes: int
-    read_seconds: float
-    reads: Reads
-
-
 class Probed(Record, tag="probed"):
     turn: Turn
     name: str
-    result: StorageResult
+    result: ProbeResult
     device_cache: int | None = None
-    """What the plan declares for that storage. The probe's file was at least twice as large."""
+    """What the plan declares for that storage."""
 
 
 class Run(Record, tag="run"):

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from seatrial.errors import BadInput
 from seatrial.evidence import requests
-from seatrial.evidence.records import FORMAT, AnyRecord, Environment, Evidence, Record, Run
+from seatrial.evidence.records import FORMAT, AnyRecord, Environment, Evidence, Probed, Record, Run
 from seatrial.evidence.secrets import Redactor
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.plan import rules
@@ -45,6 +45,8 @@ class RunDirectory:
         record.at = time.monotonic() - self._began
         for name in _FREE_TEXT.intersection(record.__struct_fields__):
             setattr(record, name, self._redactor.text(getattr(record, name)))
+        if isinstance(record, Probed):
+            record.result.output = self._redactor.text(record.result.output)
         self._write(JOURNAL, msgspec.json.encode(record) + b"\n", "ab")
         self.evidence.records.append(record)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from seatrial.evidence.records import Host
 from seatrial.judge.series import Series
 
 
@@ -16,9 +15,11 @@ def of_series(series: Series) -> Iterator[str]:
         if run.reads:
             cache_unknown |= not all(it.device_cache for it in plan.storage(run.turn.arm))
     for probe in series.probes:
-        cache_unknown |= not probe.device_cache
-        for device in probe.result.reads.devices.values():
-            paths_by_device.setdefault(device.id, {})[probe.result.path] = probe.turn.arm
+        yield from (f'Probe "{probe.name}": {note}' for note in probe.result.notes)
+        if cold := probe.result.cold:
+            cache_unknown |= not probe.device_cache
+            for device in cold.reads.devices.values():
+                paths_by_device.setdefault(device.id, {})[cold.path] = probe.turn.arm
 
     if cache_unknown:
         yield (
@@ -31,10 +32,3 @@ def of_series(series: Series) -> Iterator[str]:
     read = series.probes or any(run.reads for run in series.runs)
     if series.candidate and plan.arms[series.candidate].storage and not read:
         yield f'Nothing in "{series.gate}" reads the storage of arm "{series.candidate}".'
-
-
-def of_host(host: Host) -> Iterator[str]:
-    for link in host.links:
-        if link.width < link.max_width:
-            lanes = f"{link.width} of its {link.max_width} PCIe lanes"
-            yield f"The {link.role} at {link.address} has {lanes}."

@@ -6,7 +6,7 @@ from itertools import pairwise
 from seatrial import metrics
 from seatrial.evidence.records import Evidence, Halted, Inspected, Soaked
 from seatrial.evidence.verdict import Check, GateVerdict, Result, Verdict, worst
-from seatrial.judge import caveats, criteria, load_validity, samples
+from seatrial.judge import caveats, criteria, inventory, load_validity, samples
 from seatrial.judge.samples import Load, Tally
 from seatrial.judge.series import Series
 from seatrial.plan.schema import CompareGate, Gate, InspectGate, ProbeGate, SoakGate
@@ -102,22 +102,17 @@ def _inspect(sheet: _Sheet) -> None:
     if not hosts:
         sheet.incomplete("No inventory was taken.")
         return
-    inventory = samples.of_host(hosts[0])
-    sheet.found.metrics = inventory.values
-    sheet.note(caveats.of_host(hosts[0]))
-    sheet.judge(lambda target: criteria.as_it_stands(target, inventory))
-    for result in sheet.found.results:
-        if result.metric == "audit.failures":
-            result.detail = (
-                f"The audit covers PCIe link widths, and found {len(hosts[0].links)} links."
-            )
+    found = inventory.tally(hosts[0])
+    sheet.found.metrics = found.values
+    sheet.note(inventory.caveats(hosts[0]))
+    sheet.judge(lambda target: criteria.as_it_stands(target, found))
 
 
 def _probe(sheet: _Sheet, gate: ProbeGate) -> None:
     series = Series(sheet.evidence, gate.name)
     sheet.check(series.checks())
     sheet.note(caveats.of_series(series))
-    results = {probe.name: samples.of_storage(probe.result) for probe in series.probes}
+    results = {probe.name: Tally(probe.result.values) for probe in series.probes}
     if missing := [name for name in gate.probes if name not in results]:
         sheet.incomplete(f'Probe "{missing[0]}" did not run.')
         return
@@ -225,7 +220,7 @@ def _healthy_baseline(sheet: _Sheet, series: Series, arm: str) -> Iterator[Check
     """Failures make a baseline look slow, and so make any candidate look good."""
     for source, loads in _loads(sheet, series, arm):
         for load in loads:
-            if (rate := samples.value(metrics.named("error_rate"), load)) > DEFAULT_ERROR_RATE:
+            if (rate := samples.value(metrics.LOAD["error_rate"], load)) > DEFAULT_ERROR_RATE:
                 detail = (
                     f'{show(rate, Unit.FRACTION)} of a run of "{source.label()}" failed on the '
                     f'baseline, "{arm}". The first: {_first_error(load)}'

@@ -9,7 +9,7 @@ from seatrial.evidence.verdict import Check
 from seatrial.judge import samples
 from seatrial.judge.samples import Load
 from seatrial.metrics import Metric
-from seatrial.plan.schema import Restore, Synthetic
+from seatrial.plan.workloads import Restore, Synthetic
 from seatrial.units import Unit, show
 
 LAG_SECONDS, LAG_SHARE = 0.005, 0.02

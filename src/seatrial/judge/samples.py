@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 
 from seatrial import metrics
-from seatrial.evidence.records import Host, StorageResult
 from seatrial.evidence.requests import Floats, column, succeeded
 from seatrial.metrics import Metric
 
@@ -31,22 +30,6 @@ class Tally:
 Sample = Load | Tally
 
 
-def of_host(host: Host) -> Tally:
-    values: dict[str, float] = {"cpu.count": host.cpu_count, "memory.total": host.memory}
-    values["audit.failures"] = sum(link.width < link.max_width for link in host.links)
-    if (cards := host.accelerators) is not None:
-        values["accelerators.count"] = len(cards)
-        if cards and all(card.memory for card in cards):
-            values["accelerators.memory"] = min(card.memory or 0 for card in cards)
-    return Tally(values)
-
-
-def of_storage(result: StorageResult) -> Tally:
-    read = result.read_bytes / result.read_seconds
-    written = result.written_bytes / result.write_seconds
-    return Tally({"read_bandwidth": read, "write_bandwidth": written})
-
-
 def pool(samples: Sequence[Sample]) -> Sample:
     """Requests are merged, so that a percentile is never an average of percentiles."""
     if loads := [sample for sample in samples if isinstance(sample, Load)]:
@@ -63,7 +46,7 @@ def summary(sample: Sample, extra: Sequence[Metric] = ()) -> dict[str, float]:
     """The usual metrics and any others asked for, less those with no finite value."""
     if isinstance(sample, Tally):
         return sample.values
-    values = {metric.name: value(metric, sample) for metric in [*metrics.usual("load"), *extra]}
+    values = {metric.name: value(metric, sample) for metric in [*metrics.LOAD.usual, *extra]}
     return {name: found for name, found in values.items() if math.isfinite(found)}
 
 

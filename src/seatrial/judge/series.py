@@ -8,8 +8,8 @@ from seatrial.evidence.records import Evidence, Fault, Probed, Run, Turn
 from seatrial.evidence.verdict import Check
 from seatrial.judge import load_validity, samples, storage_validity
 from seatrial.judge.samples import Load, Sample
-from seatrial.plan.schema import Restore
 from seatrial.plan.targets import Source
+from seatrial.plan.workloads import Restore
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,14 @@ class Series:
                 if (run.phase, run.workload, run.level, run.turn.arm) == wanted
             ]
         probes = [it for it in self.probes if (it.name, it.turn.arm) == (source.name, arm)]
-        return [samples.of_storage(probe.result) for probe in probes]
+        return [samples.Tally(probe.result.values) for probe in probes]
 
     def checks(self) -> Iterator[Check]:
         """Those that a single run can break for good, so that a trial may stop at the first."""
         plan = self.evidence.plan
         for probe in self.probes:
-            yield storage_validity.probe_was_physical(probe.result)
+            if probe.result.cold:
+                yield storage_validity.probe_was_physical(probe.result.cold)
         fills = {(run.turn, run.workload): run for run in self.runs if run.phase == "fill"}
         restored: dict[str, tuple[Run, list[float]]] = {}
         noise: list[float] = []

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from seatrial.evidence.records import Device, Reads, Run, StorageResult
+from seatrial.evidence.probes import ColdRead
+from seatrial.evidence.records import Run
 from seatrial.evidence.requests import column, succeeded
+from seatrial.evidence.storage import Device, Reads
 from seatrial.evidence.verdict import Check
 from seatrial.judge.samples import Load
 from seatrial.plan.schema import Storage
@@ -44,9 +46,9 @@ def physical_bytes(reads: Reads, *, any_reader: bool = False) -> int:
     return by_device if any_reader else min(by_device, reads.by_engine)
 
 
-def probe_was_physical(result: StorageResult) -> Check:
-    read, asked = physical_bytes(result.reads), result.read_bytes
-    detail = f"The probe of {result.path} read {_size(asked)}"
+def probe_was_physical(cold: ColdRead) -> Check:
+    read, asked = physical_bytes(cold.reads), cold.size
+    detail = f"The probe of {cold.path} read {_size(asked)}"
     if read >= LEAST_READ * asked:
         return Check("Physical reads", True, f"{detail}, and the counters show {_size(read)}.")
     detail += f", but only {_size(read)} came from a device. Probe a folder on real storage."

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from seatrial.errors import BadInput
-from seatrial.evidence.records import Device, Reads
+from seatrial.evidence.storage import Device, Reads
 
 _IN_MEMORY = {"tmpfs", "ramfs", "devtmpfs", "hugetlbfs"}
 _SECTOR = 512  # In the kernel's counters, whatever the device's own.

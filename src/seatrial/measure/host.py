@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from seatrial.evidence.records import Accelerator, Host, PcieLink
+from seatrial.evidence.host import Accelerator, Host, PcieLink
 
 _ROLES = {
     "0x0302": "accelerator",

@@ -66,7 +66,7 @@ def parse(text: str) -> Criterion:
 def limit(criterion: Criterion, metric: Metric) -> Limit:
     """Reads the right-hand side in the metric's unit."""
     quantity, verb = criterion.quantity, criterion.verb
-    if criterion.operator == "==" and metric.scope == "load" and not metric.counted:
+    if criterion.operator == "==" and not metric.counted:
         raise BadInput(f"{metric.name} is an estimate, so it never equals a limit. Use <= or >=.")
     if verb == "drifts":
         if not quantity.endswith("%") or metric.unit in (Unit.COUNT, Unit.FRACTION):

@@ -53,7 +53,7 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
     """Leaves every scalar as text for the schema to read, so `no` and `1:30` stay as typed."""
     lines: dict[Location, int] = {}
 
-    def fault(node: yaml.Node | yaml.Token, message: str) -> BadInput:
+    def fault(node: Any, message: str) -> BadInput:
         return BadInput(f"{path}:{node.start_mark.line + 1}: {message}")
 
     def value(node: yaml.Node, location: Location) -> object:
@@ -150,7 +150,7 @@ def _keys(model: type[BaseModel], where: Location) -> list[str]:
     if get_origin(annotation) is dict or (rest and isinstance(rest[0], int)):
         rest = rest[1:]
     options = list(_models(annotation))
-    if len(options) > 1:
+    if "kind" in options[0].model_fields:
         options = [
             each for each in options if rest[0] in get_args(each.model_fields["kind"].annotation)
         ]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from seatrial.errors import BadInput, suggestion
+from seatrial.plan.probe import PathProbe
 from seatrial.plan.schema import CompareGate, Gate, Plan, ProbeGate, SoakGate
 from seatrial.plan.targets import targets
 
@@ -84,7 +85,7 @@ def _probes(plan: Plan, gate: CompareGate | ProbeGate) -> Iterator[Problem]:
             yield ("probes", name, "arm"), 'a comparison probes every arm. Remove "arm".'
         elif probe.arm and probe.arm not in plan.arms:
             yield ("probes", name, "arm"), _unknown_arm(plan, probe.arm)
-        elif not probe.path:
+        elif isinstance(probe, PathProbe) and not probe.path:
             for arm in plan.arms if compared else [probe.arm or plan.baseline]:
                 if not plan.storage(arm):
                     yield ("probes", name), f'give a "path", or give arm "{arm}" a "storage".'

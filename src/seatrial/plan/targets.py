@@ -1,11 +1,11 @@
 """Works out which measurements a criterion speaks of."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-from seatrial import metrics
 from seatrial.errors import BadInput, suggestion
-from seatrial.metrics import Metric, Scope
+from seatrial.metrics import HOST, LOAD, SOAK, Catalogue, Metric
 from seatrial.plan import criteria
 from seatrial.plan.criteria import Criterion, Limit
 from seatrial.plan.schema import CompareGate, Gate, InspectGate, Plan, ProbeGate, SoakGate
@@ -15,7 +15,8 @@ from seatrial.plan.schema import CompareGate, Gate, InspectGate, Plan, ProbeGate
 class Source:
     """One thing that a gate measures: a probe, a workload at one level, or the gate as a whole."""
 
-    scope: Scope
+    scope: Literal["host", "probe", "load", "soak"]
+    catalogue: Catalogue = field(compare=False)
     name: str = ""
     level: int | None = None
     one_of_many: bool = False
@@ -38,14 +39,14 @@ class Target:
 
 
 def sources(plan: Plan, gate: Gate) -> list[Source]:
-    found = [Source("host")] if isinstance(gate, InspectGate) else []
+    found = [Source("host", HOST)] if isinstance(gate, InspectGate) else []
     if isinstance(gate, CompareGate | SoakGate):
         for name in gate.workloads:
             levels = plan.workloads[name].levels
-            found += [Source("load", name, level, len(levels) > 1) for level in levels]
+            found += [Source("load", LOAD, name, level, len(levels) > 1) for level in levels]
     if isinstance(gate, CompareGate | ProbeGate):
-        found += [Source(probe.kind, name) for name, probe in gate.probes.items()]
-    return [*found, Source("soak")] if isinstance(gate, SoakGate) else found
+        found += [Source("probe", probe.catalogue(), name) for name, probe in gate.probes.items()]
+    return [*found, Source("soak", SOAK)] if isinstance(gate, SoakGate) else found
 
 
 def targets(plan: Plan, gate: Gate, text: str) -> list[Target]:
@@ -70,18 +71,17 @@ def targets(plan: Plan, gate: Gate, text: str) -> list[Target]:
 
 def _metric(subject: str, source: Source) -> Metric | None:
     for prefix in (f"{source.name}.c{source.level}.", f"{source.name}.", ""):
-        if subject.lower().startswith(prefix.lower()):
-            metric = metrics.find(subject[len(prefix) :].lower())
-            if metric and metric.scope == source.scope:
-                return metric
+        named = subject.lower().startswith(prefix.lower())
+        if named and (metric := source.catalogue.find(subject[len(prefix) :].lower())):
+            return metric
     return None
 
 
 def _unknown(subject: str, measured: list[Source]) -> str:
     with_level = re.search(r"\.c[0-9]+\.", subject)
     known = [
-        (source if with_level else Source(source.scope, source.name)).label(metric.name)
+        (source if with_level else replace(source, one_of_many=False)).label(metric.name)
         for source in measured
-        for metric in metrics.usual(source.scope)
+        for metric in source.catalogue.usual
     ]
     return f'unknown metric "{subject}". {suggestion(subject, known)}'

@@ -113,7 +113,7 @@ def _timelines(evidence: Evidence, gate: SoakGate) -> Iterator[_Figure]:
         blocks = (
             [it for it in criteria.blocks(cycles, 144) if isinstance(it, Load)] if cycles else []
         )
-        for metric in map(metrics.named, ["ttft.p50", "throughput"] if blocks else []):
+        for metric in map(metrics.LOAD.__getitem__, ["ttft.p50", "throughput"] if blocks else []):
             began = series.runs[0].at - series.runs[0].seconds
             times = np.array([block.at - began for block in blocks])
             values = np.array([samples.value(metric, block) for block in blocks])

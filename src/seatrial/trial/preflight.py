@@ -13,10 +13,12 @@ from seatrial.measure import devices, kernel_log, scratch
 from seatrial.measure.load import endpoint, prompts
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.nodes import Node
+from seatrial.plan.probe import PathProbe
 from seatrial.plan.reader import PlanFile
 from seatrial.plan.rules import Problem
-from seatrial.plan.schema import CompareGate, Plan, ProbeGate, Restore, SoakGate, Synthetic
+from seatrial.plan.schema import CompareGate, Plan, ProbeGate, SoakGate
 from seatrial.plan.targets import targets
+from seatrial.plan.workloads import Restore, Synthetic
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,14 @@ def _folders(source: PlanFile, node: Node) -> Iterator[Problem]:
                 yield ("arms", name, "storage", position), str(error)
     for position, gate in enumerate(plan.gates):
         for name, probe in gate.probes.items() if isinstance(gate, ProbeGate | CompareGate) else []:
-            if probe.path and unchanged(probe.arm or plan.baseline):
+            if (
+                isinstance(probe, PathProbe)
+                and probe.path
+                and unchanged(probe.arm or plan.baseline)
+            ):
                 try:
                     path = source.folder / Path(probe.path).expanduser()
-                    node.call(scratch.require_space, path, probe.size)
+                    node.call(scratch.require_space, path, probe.bytes_written())
                 except BadInput as error:
                     yield ("gates", position, "probes", name), str(error)
 

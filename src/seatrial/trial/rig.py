@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from seatrial import metrics
 from seatrial.errors import BadInput, explain
-from seatrial.evidence.records import Fault, Probed, Reads, Run, Server, Turn
+from seatrial.evidence.records import Fault, Probed, Run, Server, Turn
+from seatrial.evidence.storage import Reads
 from seatrial.judge import samples
 from seatrial.judge.trial import EMULATED
-from seatrial.measure import cold, devices, scratch
+from seatrial.measure import cold, devices, probes, scratch
 from seatrial.measure.load import endpoint, workloads
-from seatrial.measure.probes import storage as storage_probe
-from seatrial.plan.schema import Restore, StorageProbe, Synthetic
+from seatrial.plan.probe import PathProbe, Probe
+from seatrial.plan.workloads import Restore, Synthetic
 from seatrial.trial import preflight
 from seatrial.trial.changes import Changes
 from seatrial.trial.context import Context
@@ -55,21 +56,27 @@ class Rig:
             failures.append(f"The engine may still be running. {explain(error)}")
         return failures if keep else failures + self._changes.revert_all()
 
-    def probe(self, turn: Turn, name: str, probe: StorageProbe) -> None:
-        path = self.context.path(self._plan.probe_path(probe, turn.arm))
+    def probe(self, turn: Turn, name: str, probe: Probe) -> None:
+        place = self._place(probe, turn.arm)
+        result = self._node.call(probes.run, probe, place)
+        self.context.rundir.record(Probed(turn, name, result, place.device_cache))
+        for metric in probe.catalogue().usual[:1]:
+            value = show(result.values.get(metric.name), metric.unit)
+            self.context.progress(f'  {name}.{metric.name} on "{turn.arm}": {value}')
+
+    def _place(self, probe: Probe, arm: str) -> probes.Place:
+        folder, env = self.context.folder, self._plan.env(arm)
+        if not isinstance(probe, PathProbe):
+            return probes.Place(folder, env=env)
+        path = self.context.path(self._plan.probe_path(probe, arm))
         caches = [
-            storage.device_cache or 0
-            for storage in self._plan.storage(turn.arm)
-            if _overlap(path, self.context.path(storage.path))
+            storage.device_cache
+            for storage in self._plan.storage(arm)
+            if storage.device_cache and _overlap(path, self.context.path(storage.path))
         ]
-        cache = max(caches, default=0)
         if not probe.path:  # The engine may not yet have made its folder.
             path = self._node.call(devices.nearest_folder, path)
-        size = max(probe.size, 2 * cache)
-        result = self._node.call(storage_probe.probe, path, size, probe.duration)
-        self.context.rundir.record(Probed(turn, name, result, cache or None))
-        read = samples.of_storage(result).values["read_bandwidth"]
-        self.context.progress(f'  {name} on "{turn.arm}": reads {show(read, Unit.BANDWIDTH)}')
+        return probes.Place(folder, path, max(caches, default=None), env)
 
     def load(self, turn: Turn, name: str) -> None:
         """One run of a workload at each of its levels."""
@@ -182,7 +189,7 @@ class Rig:
             raise EngineDied
         if phase == "measure":
             ttft = samples.value(
-                metrics.named("ttft.p50"), samples.Load(load.requests, load.seconds)
+                metrics.LOAD["ttft.p50"], samples.Load(load.requests, load.seconds)
             )
             label = f" ({EMULATED})" if run.server.emulated else ""
             self.context.progress(

@@ -8,13 +8,13 @@ from pathlib import Path
 from seatrial import metrics
 from seatrial.errors import BadInput
 from seatrial.evidence.verdict import Check
-from seatrial.judge import caveats, load_validity, samples, storage_validity
+from seatrial.judge import load_validity, samples, storage_validity
 from seatrial.judge.trial import EMULATED
-from seatrial.measure import host
+from seatrial.measure import probes
 from seatrial.measure.load import endpoint, prompts, workloads
 from seatrial.measure.load.endpoint import Endpoint
-from seatrial.measure.probes import storage as storage_probe
-from seatrial.plan.schema import Synthetic
+from seatrial.plan.probe import PathProbe, Probe
+from seatrial.plan.workloads import Synthetic
 from seatrial.trial.context import Progress
 
 _LAG_MATTERS_TO = ["ttft.p50", "ttft.p99", "tpot.p50", "latency.p99"]
@@ -22,6 +22,7 @@ _LAG_MATTERS_TO = ["ttft.p50", "ttft.p99", "tpot.p50", "latency.p99"]
 
 @dataclass(frozen=True)
 class Reading:
+    catalogue: metrics.Catalogue
     metrics: dict[str, float]
     checks: list[Check] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -30,24 +31,14 @@ class Reading:
     """How many requests failed for each cause."""
 
 
-def inspect() -> Reading:
-    found = host.inspect()
-    cards = Counter(card.model for card in found.accelerators or [])
-    notes = [found.cpu_model, *(f"{count} × {model}" for model, count in cards.items())]
-    if found.accelerators is None:
-        notes.append("Accelerators are present, but nvidia-smi cannot describe them.")
-    return Reading(samples.of_host(found).values, notes=[*notes, *caveats.of_host(found)])
-
-
-def probe_storage(folder: Path, size: int, duration: float) -> Reading:
-    result = storage_probe.probe(folder, size, duration)
-    device = result.reads.devices[result.path]
-    how = "direct" if result.direct else "buffered"
-    return Reading(
-        samples.of_storage(result).values,
-        [storage_validity.probe_was_physical(result)],
-        [f"{device.filesystem} on {device.source}, by {result.tool} with {how} I/O."],
-    )
+def probe(settings: Probe) -> Reading:
+    path = settings.path if isinstance(settings, PathProbe) else None
+    result = probes.run(settings, probes.Place(path=Path(path or "").expanduser()))
+    checks = [storage_validity.probe_was_physical(result.cold)] if result.cold else []
+    backing = result.cold.reads.devices.values() if result.cold else []
+    where = "".join(f", on {device.filesystem} on {device.source}" for device in backing)
+    notes = [f"Measured by {result.tool}{where}.", *result.notes]
+    return Reading(settings.catalogue(), result.values, checks, notes)
 
 
 def load(
@@ -63,11 +54,12 @@ def load(
     audience, level = workloads.Audience([where], model, vocabulary, progress), workload.levels[0]
     ran = workloads.synthetic(audience, workload, level, [secrets.randbits(53)])
     sample = samples.Load(ran.requests, ran.seconds)
-    judged = map(metrics.named, _LAG_MATTERS_TO)
+    judged = [metrics.LOAD[name] for name in _LAG_MATTERS_TO]
     work = load_validity.token_counts(
         "The run", sample, workload.input_tokens, workload.output_tokens
     )
     return Reading(
+        metrics.LOAD,
         samples.summary(sample),
         [
             load_validity.client_kept_up(

@@ -12,7 +12,7 @@ from seatrial.measure.load import client
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.measure.load.prompts import Vocabulary
 from seatrial.measure.load.stream import Stream
-from seatrial.plan.schema import Restore, Synthetic
+from seatrial.plan.workloads import Restore, Synthetic
 
 _TOP_LOGPROBS = 5
 _ROWS_AT_ONCE = 256

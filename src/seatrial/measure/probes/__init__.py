@@ -1,1 +1,29 @@
-"""Baseline measurements, one file a kind."""
+"""Baseline measurements. Each kind is a file with `run(settings, place) -> ProbeResult`."""
+
+import importlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from seatrial.evidence.probes import ProbeResult
+from seatrial.plan.probe import Probe
+
+
+@dataclass(frozen=True)
+class Place:
+    """What a trial knows about where a probe runs."""
+
+    folder: Path = Path()
+    """Where relative paths start, and commands run."""
+    path: Path = Path()
+    """For a probe with a path, the folder that it means."""
+    device_cache: int | None = None
+    """The size of that storage's own cache. Twice this must pass through before a cold read."""
+    env: dict[str, str] = field(default_factory=dict)
+    """The arm's."""
+
+
+def run(settings: Probe, place: Place) -> ProbeResult:
+    result: ProbeResult = importlib.import_module(f"{__name__}.{settings.kind}").run(
+        settings, place
+    )
+    return result

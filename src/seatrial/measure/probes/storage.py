@@ -2,30 +2,25 @@
 
 import os
 import time
-from pathlib import Path
 
-from seatrial.evidence.records import StorageResult
+from seatrial.evidence.probes import ColdRead, ProbeResult
 from seatrial.measure import devices
+from seatrial.measure.probes import Place
 from seatrial.measure.scratch import ScratchFile
+from seatrial.plan.probes.storage import Settings
 
 
-def probe(folder: Path, size: int, duration: float) -> StorageResult:
-    """Writes a file of its own once, flush included, then reads it for `duration` seconds."""
-    backing = {str(folder): devices.backing(folder)}
-    with ScratchFile(folder, size) as scratch:
+def run(settings: Settings, place: Place) -> ProbeResult:
+    """Writes a file of its own once, flush included, then reads it round and round."""
+    backing = {str(place.path): devices.backing(place.path)}
+    with ScratchFile(place.path, max(settings.size, 2 * (place.device_cache or 0))) as scratch:
         began = time.monotonic()
         scratch.fill()
-        write_seconds = time.monotonic() - began
+        values = {"write_bandwidth": scratch.size / (time.monotonic() - began)}
         before = devices.counters(backing, [os.getpid()])
         began = time.monotonic()
-        read_bytes = scratch.read(duration)
-        return StorageResult(
-            path=str(folder),
-            tool="directio",
-            direct=scratch.direct,
-            written_bytes=scratch.size,
-            write_seconds=write_seconds,
-            read_bytes=read_bytes,
-            read_seconds=time.monotonic() - began,
-            reads=devices.since(before, devices.counters(backing, [os.getpid()])),
-        )
+        read = scratch.read(settings.duration)
+        values["read_bandwidth"] = read / (time.monotonic() - began)
+        reads = devices.since(before, devices.counters(backing, [os.getpid()]))
+        tool = "directio" if scratch.direct else "directio, buffered"
+    return ProbeResult(tool, values, ColdRead(str(place.path), read, reads))

@@ -1,0 +1,73 @@
+"""The kinds of value that a plan holds."""
+
+import re
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+)
+
+from seatrial import units
+from seatrial.errors import BadInput
+from seatrial.units import Unit
+
+MAX_CONCURRENCY = 50_000
+MAX_TOKENS = 10_000_000
+
+
+def _quantity(unit: Unit, kind: type[int] | type[float]) -> BeforeValidator:
+    """A plan file gives text with a unit. The copy in the evidence gives base units."""
+    return BeforeValidator(lambda it: kind(units.parse(it, unit)) if isinstance(it, str) else it)
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,64}", text):
+        raise BadInput(f'the name "{text}" may have only letters, digits, "-" and "_", up to 64.')
+    return text
+
+
+def _text(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise BadInput("this must be text, and not empty.")
+    return text
+
+
+def _variable(text: str) -> str:
+    if not re.fullmatch(r"[^\s=\0]+", text):
+        raise BadInput(f'"{text}" cannot be the name of an environment variable.')
+    return text
+
+
+def check_url(text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        sound = parts.scheme == "http" and parts.hostname and parts.port != -1
+    except ValueError:
+        sound = False
+    if not sound or not re.fullmatch(r"[!-~]+", text):
+        raise BadInput(f'"{text}" is not a plain HTTP address, such as http://127.0.0.1:8000.')
+    if parts.username or parts.query:
+        raise BadInput("the URL must not carry a login or a query. Set SEATRIAL_API_KEY instead.")
+    return text
+
+
+OneOrMany = BeforeValidator(lambda it: it if isinstance(it, list) else [it])
+Lower = BeforeValidator(lambda it: it.lower() if isinstance(it, str) else it)
+Seconds = Annotated[float, Field(gt=0, le=366 * 86400), _quantity(Unit.SECONDS, float)]
+Bytes = Annotated[int, Field(gt=0), _quantity(Unit.BYTES, int)]
+Name = Annotated[str, AfterValidator(_name)]
+Text = Annotated[str, AfterValidator(_text)]
+Concurrency = Annotated[int, Field(gt=0, le=MAX_CONCURRENCY)]
+Tokens = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
+Variable = Annotated[str, AfterValidator(_variable)]
+Url = Annotated[str, AfterValidator(check_url)]
+Criteria = Annotated[list[str], OneOrMany]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
