@@ -16,6 +16,7 @@ class Unit(StrEnum):
     COUNT = "count"
     TOKEN_RATE = "tokens/s"
     REQUEST_RATE = "requests/s"
+    TEXT = "text"
 
 
 _DECIMAL = {prefix: 1000**power for power, prefix in enumerate(["", "k", "m", "g", "t", "p"])}

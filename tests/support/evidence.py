@@ -25,5 +25,6 @@ def runs(*medians):
 
 def target(text):
     gate = plans.soak(text) if "drifts" in text else plans.compare(text, workloads=["chat"])
+    gate = plans.inspect(text) if text.startswith("accelerators") else gate
     plan = Plan.model_validate(plans.plan(gate))
     return targets(plan, plan.gates[0], text)[0]

@@ -3,6 +3,7 @@ import pytest
 from support.evidence import load, runs, target
 
 from seatrial.judge import criteria
+from seatrial.judge.samples import Tally
 
 QUARTER = "chat.ttft.p50 improves >= 25%"
 STEADY = [1, 1, 1, 1]
@@ -39,6 +40,15 @@ def test_where_higher_is_better(gain, verdict):
 
 def test_an_undecided_result_says_how_many_pairs_would_decide():
     assert "pairs would decide" in between(QUARTER, STEADY, [0.70, 0.78, 0.72, 0.76]).detail
+
+
+@pytest.mark.parametrize(
+    ("models", "verdict"),
+    [(["NVIDIA H100 80GB"] * 2, "pass"), (["NVIDIA H100", "NVIDIA A100"], "fail"), ([], "invalid")],
+)
+def test_text_must_match_on_every_device(models, verdict):
+    found = Tally({}, {"accelerators.model": models})
+    assert criteria.as_it_stands(target("accelerators.model == *h100*"), found).verdict == verdict
 
 
 def test_one_pair_decides_nothing():

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from seatrial.errors import BadInput
 from seatrial.units import Unit, parse, show
 
+NUMERIC = [unit for unit in Unit if unit is not Unit.TEXT]
+
 
 @pytest.mark.parametrize(
     ("text", "unit", "value"),
@@ -44,12 +46,12 @@ def test_refuses_what_is_ambiguous_or_wrong(text, unit):
         parse(text, unit)
 
 
-@given(st.floats(1e-4, 1e14), st.sampled_from(Unit))
+@given(st.floats(1e-4, 1e14), st.sampled_from(NUMERIC))
 def test_what_is_shown_reads_back(value, unit):
     assert parse(show(value, unit).replace(",", ""), unit) == pytest.approx(value, rel=0.006)
 
 
-@given(st.text("0123456789.e+- GBis/%²", max_size=12), st.sampled_from(Unit))
+@given(st.text("0123456789.e+- GBis/%²", max_size=12), st.sampled_from(NUMERIC))
 def test_any_text_is_a_finite_number_or_a_clear_error(text, unit):
     with suppress(BadInput):
         assert 0 <= parse(text, unit) < float("inf")

@@ -35,6 +35,7 @@ class Result(Struct, kw_only=True):
     required: bool = True
     arm: str | None = None
     value: float | None = None
+    text: str | None = None
     runs: list[float | None] = []
     """The value in each run or block. None where requests failed."""
     baseline: str | None = None

@@ -1,14 +1,16 @@
 """Holds samples against one criterion."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 import numpy as np
 
 from seatrial.evidence.requests import Floats
 from seatrial.evidence.verdict import Estimate, Result, Verdict, worst
 from seatrial.judge import samples, statistics
-from seatrial.judge.samples import Load, Sample
+from seatrial.judge.samples import Load, Sample, Tally
 from seatrial.judge.statistics import Interval
 from seatrial.plan.criteria import OPERATORS
 from seatrial.plan.targets import Target
@@ -33,6 +35,8 @@ def unjudged(target: Target, verdict: Verdict, detail: str, value: float = math.
 
 def as_it_stands(target: Target, sample: Sample) -> Result:
     """For a count, an inventory or a single probe, where there is nothing to estimate."""
+    if target.metric.unit is Unit.TEXT and isinstance(sample, Tally):
+        return _matches(target, sample.texts.get(target.metric.name, []))
     value = samples.value(target.metric, sample)
     if math.isnan(value):
         return _unread(target)
@@ -43,6 +47,17 @@ def as_it_stands(target: Target, sample: Sample) -> Result:
         target, "pass" if holds else "fail", "Requests failed." * math.isinf(value), value
     )
     result.limit = target.limit.amount
+    return result
+
+
+def _matches(target: Target, texts: list[str]) -> Result:
+    """Every device must match, whatever the letter case."""
+    if not texts:
+        return _unread(target)
+    pattern = target.criterion.quantity.strip("\"'").lower().replace("[", "[[]")
+    holds = all(fnmatchcase(" ".join(text.lower().split()), pattern) for text in texts)
+    result = unjudged(target, "pass" if holds else "fail", "")
+    result.text = ", ".join(f"{count} × {text}" for text, count in Counter(texts).items())
     return result
 
 

@@ -13,7 +13,7 @@ def tally(host: Host) -> Tally:
         values["accelerators.count"] = len(cards)
         if cards and all(card.memory for card in cards):
             values["accelerators.memory"] = min(card.memory or 0 for card in cards)
-    return Tally(values)
+    return Tally(values, {"accelerators.model": [card.model for card in cards or []]})
 
 
 def caveats(host: Host) -> Iterator[str]:

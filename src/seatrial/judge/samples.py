@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +25,8 @@ class Tally:
     """Values that need no arithmetic: an inventory, a probe's result, a count of faults."""
 
     values: dict[str, float]
+    texts: dict[str, list[str]] = field(default_factory=dict)
+    """One entry for each device. A name is left out if any device's is unknown."""
 
 
 Sample = Load | Tally

@@ -8,5 +8,6 @@ HOST = Catalogue(
     Metric("memory.total", Unit.BYTES, "higher", "host memory", counted=True),
     Metric("accelerators.count", Unit.COUNT, "higher", "accelerators", counted=True),
     Metric("accelerators.memory", Unit.BYTES, "higher", "smallest card's memory", counted=True),
+    Metric("accelerators.model", Unit.TEXT, "higher", "every card's model"),
     Metric("audit.failures", Unit.COUNT, "lower", "failed audit findings", counted=True),
 )

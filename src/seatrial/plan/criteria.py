@@ -1,5 +1,6 @@
 """Criteria such as "restore.ttft.p50 improves >= 25%". They are parsed, never evaluated."""
 
+import math
 import operator
 import re
 import unicodedata
@@ -66,6 +67,12 @@ def parse(text: str) -> Criterion:
 def limit(criterion: Criterion, metric: Metric) -> Limit:
     """Reads the right-hand side in the metric's unit."""
     quantity, verb = criterion.quantity, criterion.verb
+    if metric.unit is Unit.TEXT:
+        if (verb, criterion.operator) != ("is", "=="):
+            raise BadInput(
+                f"{metric.name} is text. Compare it with ==, where * stands for anything."
+            )
+        return Limit(math.nan, relative=False)
     if criterion.operator == "==" and not metric.counted:
         raise BadInput(f"{metric.name} is an estimate, so it never equals a limit. Use <= or >=.")
     if verb == "drifts":

@@ -42,7 +42,7 @@ def criterion(result: Result) -> str:
 def measured(result: Result) -> str:
     """A gain always names its baseline."""
     if result.value is None:
-        return "no value"
+        return result.text or "no value"
     value = show(result.value, result.unit)
     if result.baseline_value is None:
         return f'{value} on "{result.arm}"' if result.arm else value
