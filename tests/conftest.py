@@ -19,10 +19,16 @@ def _own_settings(tmp_path_factory):
     """No test touches the user's key or the network."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.delenv("SEATRIAL_API_KEY", raising=False)
         patch.delenv("SEATRIAL_KV_TIERS", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def _own_state(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture(scope="session")

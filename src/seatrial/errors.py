@@ -19,7 +19,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(listed[:12])}{', …' if listed[12:] else '.'}"
 
 
-def explain(error: BadInput | OSError) -> str:
+def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     return str(error)

@@ -9,6 +9,7 @@ from seatrial.errors import BadInput
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
+_EXAMPLE = Path(__file__).parent / "demo/example-8b.json"
 _MODEL_FILES = ["*.safetensors", "*.json", "*.txt", "*.jinja", "tokenizer.model"]
 
 
@@ -23,6 +24,10 @@ def file(model: str, name: str, base: Path = Path()) -> Path:
 
     with _downloading(f'{name} of "{model}"'):
         return Path(hf_hub_download(model, name))
+
+
+def config(model: str, base: Path = Path()) -> Path:
+    return _EXAMPLE if model == _EXAMPLE.stem else file(model, "config.json", base)
 
 
 def folder(model: str) -> Path:

@@ -36,6 +36,17 @@ def test_load(disk, path):
     assert (done.json["metrics"]["requests.ok"], done.json["notes"]) == (6, [])
 
 
+def test_a_load_curve_and_a_trace(disk):
+    (disk / "t.csv").write_text("time_ms,isl,osl\n0,30,2\n100,40,3\n")
+    with serving(*SERVE.split(), cwd=disk) as (url, _):
+        curve = seatrial(
+            "load", url, "--model", "tiny", *SMALL, "--concurrency", "1,3", "--slo", "ttft=9s"
+        )
+        trace = seatrial("load", url, url, "--model", "tiny", "--trace", disk / "t.csv", "--json")
+    assert [curve.json["metrics"][name] for name in ("c3.slo_rate", "highest_within_slo")] == [1, 3]
+    assert (trace.json["metrics"]["requests.ok"], trace.json["notes"]) == (2, [])
+
+
 def test_load_counts_broken_streams_as_failures():
     with scripted(lambda sock, *_: sock.sendall(reply(event("a")))) as where:
         done = seatrial("load", where, "--model", "m", "--tokenizer", "words", *SMALL)
@@ -65,6 +76,7 @@ def test_inspect():
     ("arguments", "message"),
     [
         (["run", "absent.yaml"], "absent.yaml: No such file"),
+        (["load", "http://127.0.0.1:1", "--model", "m", "--speed", "2"], "--speed does not go"),
         (["verify", "."], "not a run directory"),
         (["probe", "storage", "absent"], "absent is not a folder"),
         (["probe", "storage", ".", "--size", "big"], '--size: "big" is not a size'),

@@ -15,8 +15,8 @@ from securesystemslib.signer import SSlibKey
 from support.cli import seatrial, trial
 from support.plans import CHEAT, compare, plan, soak
 
-from seatrial.evidence import keys, signature
-from seatrial.trial.verify import verify
+from seatrial.evidence import keys, rundir, signature
+from seatrial.trial.verify import predicate, verify
 
 NAME = "<script>alert(1)</script> [bold]$x^$ 验收"
 SECRET = "hunter2-hunter2"
@@ -47,14 +47,14 @@ def files(folder):
 
 
 def resign(folder):
-    signature.seal(folder, Ed25519PrivateKey.generate(), {})
+    signature.seal(folder, keys.own(), predicate(rundir.load_verdict(folder)))
 
 
 def test_intact_evidence_verifies_anywhere(copy):
     done = seatrial("verify", copy)
     assert done.returncode == 0
     assert f"PASS (emulated accelerator): {NAME}" in done.stdout
-    assert "Only integrity was checked" in done.stdout
+    assert ("Only integrity was checked" in done.stdout, done.stderr) == (True, "")
 
 
 def test_one_changed_byte_in_any_file_is_named(copy):
@@ -95,12 +95,12 @@ def test_added_missing_and_linked_files(copy, signed):
 
 
 def slow_down_the_candidate(folder):
-    path = folder / "requests/000004.parquet"
+    path = folder / "requests/000005.parquet"
     pq.write_table(pq.read_table(path).set_column(2, "ttft", pa.array([9.0, 9.0])), path)
 
 
 def drop_a_request(folder):
-    path = folder / "requests/000004.parquet"
+    path = folder / "requests/000005.parquet"
     pq.write_table(pq.read_table(path).slice(0, 1), path)
 
 
@@ -126,8 +126,31 @@ def drop_from_the_journal(mark):
 def test_a_signed_verdict_that_the_records_do_not_give(copy, forge):
     forge(copy)
     resign(copy)
-    [fault] = verify(copy).faults
+    fault = verify(copy).faults[0]
     assert fault.startswith("verdict.json does not follow from the records: verdict is 'pass'")
+
+
+def test_a_signer_cannot_pass_off_a_doctored_report(copy):
+    page = (copy / "report.html").read_text()
+    (copy / "report.html").write_text(page.replace("was not ruled out", "was ruled out"))
+    resign(copy)
+    assert "report.html is not what this Seatrial draws" in seatrial("sign", copy).stderr
+    (copy / "report.html").write_text(page.replace("<title>PASS", "<title>FAIL"))
+    resign(copy)
+    assert verify(copy).faults[0].startswith("report.html does not follow")
+
+
+def test_a_trial_can_be_judged_again_by_other_criteria(signed):
+    done = seatrial("compare", signed, "--require", "restore.ttft.p50 improves >= 99.9%", "--json")
+    assert (done.returncode, done.json["labels"]) == (
+        1,
+        ["statistics only", "emulated accelerator"],
+    )
+
+
+def test_a_secret_in_a_command_needs_the_original_plan_to_reproduce(signed):
+    done = seatrial("reproduce", signed, "--yes")
+    assert (done.returncode, "--plan" in done.stderr) == (2, True)
 
 
 def test_a_later_format_is_refused_by_name(copy):

@@ -7,7 +7,18 @@ import subprocess
 
 import pytest
 from support import plans
-from support.cli import COMMAND, hooks, processes_in, seatrial, trial, wait_for
+from support.cli import (
+    COMMAND,
+    has_run,
+    hooks,
+    journal,
+    processes_in,
+    running,
+    seatrial,
+    trial,
+    verdict,
+    wait_for,
+)
 from support.plans import CHEAT, compare, inspect, plan, soak
 
 BRIEF = soak("error_rate == 0", duration="0.01s", arm="disk")
@@ -114,6 +125,21 @@ def test_every_process_of_the_engine_is_stopped(disk):
     assert hooks(disk) == ["apply", "stop", "revert"]
 
 
+def test_an_engine_that_daemonises_is_followed_and_stopped(disk):
+    assert (
+        trial(
+            disk, plan(BRIEF, engine={"start": f"setsid -f {CHEAT.removeprefix('exec ')}"})
+        ).returncode
+        == 0
+    )
+
+
+def test_keep_ends_on_the_arm_that_passed_though_the_baseline_ran_last(disk):
+    gate = compare("chat.error_rate == 0", pairs=2, workloads=["chat"])
+    assert (trial(disk, plan(gate), "--keep").returncode, hooks(disk)[-1]) == (0, "apply")
+    assert seatrial("recover").stdout == "Nothing was left applied.\n"
+
+
 def test_keep_leaves_a_passing_arm_applied(disk):
     assert (trial(disk, plan(BRIEF), "--keep").returncode, hooks(disk)) == (0, ["apply"])
 
@@ -128,27 +154,62 @@ def test_a_change_already_in_place_is_neither_applied_nor_reverted(disk):
 def test_a_revert_that_fails_is_loud_and_no_pass(disk):
     done = trial(disk, plan(BRIEF, candidate={"revert": "echo busy; exit 1"}))
     assert (done.returncode, done.json["verdict"]) == (3, "invalid")
-    assert '"disk" IS STILL APPLIED' in done.stderr
+    assert 'ARM "DISK" IS STILL IN FORCE' in done.stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=str)
+def test_a_signal(disk, how):
+    with running(disk, plan(ENDLESS)) as process:
+        wait_for(has_run(disk, 2))
+        process.send_signal(how)
+    assert (process.returncode, hooks(disk), processes_in(disk)) == (3, ["apply", "revert"], [])
+    assert how.name in verdict(disk)["gates"][0]["checks"][0]["detail"]
+
+
+def test_a_lost_terminal_does_not_stop_the_rollback(disk):
+    command = [*COMMAND, "run", plans.write(disk, plan(ENDLESS)), "--out", disk / "run"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        wait_for(has_run(disk, 1))
+        process.stdout.close()
+        process.terminate()
+    assert (hooks(disk), verdict(disk)["verdict"]) == (["apply", "revert"], "invalid")
+
+
+def test_a_revert_that_does_nothing_is_caught_by_the_check(disk):
+    done = trial(disk, plan(BRIEF, candidate={"check": "test -f on", "apply": "touch on"}))
+    assert (done.returncode, '"check" still holds' in done.stderr) == (3, True)
+
+
+def test_diagnostics_come_before_the_revert_and_a_health_check_after(disk):
+    gate = compare(
+        "chat.ttft.p50 worsens <= 1 s", "chat.requests.ok > 99", pairs=1, workloads=["chat"]
+    )
+    done = trial(disk, plan(gate, diagnostics={"array": "echo capture | tee -a hooks.log"}))
+    assert (done.returncode, hooks(disk)) == (1, ["apply", "capture", "revert"])
+    assert (disk / "run/diagnostics/array.txt").read_text() == "capture\n"
+    assert [step["action"] for step in journal(disk, "step")][-4:] == [
+        "revert",
+        "start",
+        "healthy",
+        "stopped",
+    ]
+
+
+def test_a_baseline_that_does_not_come_back_is_loud(disk):
+    gate = compare("chat.requests.ok > 99", pairs=1, workloads=["chat"])
+    start = f"test -f broken && exit 4; {CHEAT}"
+    done = trial(disk, plan(gate, engine={"start": start}, candidate={"revert": "touch broken"}))
+    assert (done.returncode, "BASELINE WAS NOT SEEN TO BE HEALTHY" in done.stderr) == (1, True)
 
 
 @pytest.mark.parametrize(
-    "how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL], ids=str
+    ("cheat", "limit"), [("drops_requests", "error_rate <= 10%"), ("hangs", "ttft.p99 <= 1 s")]
 )
-def test_a_signal(disk, how):
-    def heed_signals():
-        for number in (signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, signal.SIG_DFL)
-
-    command = [*COMMAND, "run", plans.write(disk, plan(ENDLESS)), "--out", disk / "run"]
-    with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, preexec_fn=heed_signals
-    ) as running:
-        wait_for((disk / "run/requests/000002.parquet").exists)
-        running.stderr.close()  # As when the terminal has gone.
-        running.send_signal(how)
-    wait_for(lambda: not processes_in(disk))
-    assert seatrial("report", disk / "run", "--json").json["verdict"] == "invalid"
-    if how == signal.SIGKILL:
-        assert seatrial("verify", disk / "run").returncode == 1
-    else:
-        assert (running.returncode, hooks(disk)) == (3, ["apply", "revert"])
+def test_a_live_limit_stops_a_run_under_way(disk, cheat, limit):
+    content = plan(
+        ENDLESS | {"require": ["error_rate <= 99%"]}, env={"CHEAT": cheat}, limits=[limit]
+    )
+    content["workloads"]["chat"] |= {"requests": 1_000_000, "concurrency": 4}
+    done = trial(disk, content)
+    assert (done.returncode, hooks(disk)) == (1, ["apply", "revert"])
+    assert f'"{limit}" tripped' in done.json["gates"][0]["results"][0]["detail"]

@@ -23,10 +23,12 @@ def test_pass(disk):
         < done.json["metrics"]["recompute.restore.ttft.p50"]
     )
 
+    assert done.json["metrics"]["restore.warm.hit_rate"] == 0.9
+
     wakes = [run for run in journal(disk, "run") if run["phase"] == "measure"]
     assert "".join(run["turn"]["arm"][0] for run in wakes[:8]) == "rddrrddr"
     assert {run["turn"]["arm"] for run in wakes[8:]} == {"disk"}
-    assert wakes[1]["reads"]["by_engine"] >= 2 * 144 * TINY_KV_BYTES
+    assert wakes[1]["wake"]["reads"]["by_engine"] >= 2 * 144 * TINY_KV_BYTES
     assert hooks(disk) == ["apply", "revert"] * 3
 
 
@@ -56,7 +58,8 @@ def test_inconclusive(disk):
         ({"env": {"CHEAT": "hides_hits"}}, "no count of cached tokens"),
         ({"env": {"CHEAT": "invents_hits"}}, "already cached"),
         ({"env": {"CHEAT": "wrong_kv"}}, "returns wrong KV"),
-        ({"env": {"CHEAT": "short_answers"}}, "asked for 3 output tokens and got 1"),
+        ({"env": {"CHEAT": "short_answers"}}, "answers of the wrong length"),
+        ({"env": {"SEATRIAL_KV_TIERS": "./other=50MB"}}, "keeps its KV somewhere else"),
         ({"candidate": {"storage": []}}, "names no storage, yet"),
         ({"candidate": {"storage": [{"path": "./kv", "transport": "fc"}]}}, "Is it mounted?"),
         ({"candidate": {"check": "false"}}, 'its "check" fails'),
@@ -109,7 +112,10 @@ def test_without_a_reset_the_engine_is_restarted_and_a_device_cache_is_displaced
     done = trial(disk, content)
     assert verdicts(done) == (3, ["inconclusive"])
     starts = [step["arm"] for step in journal(disk, "step") if step["action"] == "start"]
-    assert (starts, done.json["gates"][0]["caveats"]) == (["recompute", "disk", "disk"], [])
+    assert (starts, done.json["gates"][0]["caveats"]) == (
+        ["recompute", "disk", "disk", "recompute"],
+        [],
+    )
 
 
 def test_arms_stack_and_unwind_in_reverse(disk):

@@ -1,25 +1,49 @@
 import json
+import ssl
 import threading
 import time
+from contextlib import closing
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric import ec
 from support.wire import END, HEAD, chunk, event, reply, scripted
 from tokenizers import Tokenizer, models, pre_tokenizers, processors, trainers
 
 from seatrial.errors import BadInput
-from seatrial.measure.load import client, clock, endpoint, prompts, workloads
-from seatrial.plan.workloads import Restore, Synthetic
+from seatrial.evidence.requests import Request
+from seatrial.measure.load import calls, clock, crew, endpoint, prompts, workloads
+from seatrial.measure.load.client import Client
+from seatrial.plan.workloads import Level, Restore, Synthetic
 
 WORDS = prompts.vocabulary(prompts.WORDS)
 ANSWER = reply(event("a", "length"))
 
 
-def send(*where, requests=1, level=1, **settings):
-    workload = Synthetic(
-        **{"requests": requests, "input_tokens": 20, "output_tokens": 1} | settings
+def job(*where, **settings):
+    workload = Synthetic(**{"requests": 1, "input_tokens": 20, "output_tokens": 1} | settings)
+    return workloads.Job(calls.Audience(where, "m", WORDS), workload, workload.levels[0], salt=0)
+
+
+def run(job):
+    rows = []
+    outcome = crew.run(job, lambda table, _: bool(rows.extend(table.to_pylist())))
+    assert outcome.planned == len(rows)
+    return sorted(rows, key=lambda row: (row["index"], row["sent"]))
+
+
+def send(*where, level=(), **settings):
+    return run(job(*where, concurrency=level or [], **settings))
+
+
+def recording(seen, answer=ANSWER):
+    return scripted(
+        lambda sock, headers, body: seen.append(json.loads(body) | headers) or sock.sendall(answer)
     )
-    audience = workloads.Audience(where, "m", WORDS)
-    return workloads.synthetic(audience, workload, level, [0]).requests.to_pylist()
 
 
 def test_a_token_is_timed_by_the_kernel_and_not_by_when_it_was_read():
@@ -47,10 +71,10 @@ def test_a_token_is_timed_by_the_kernel_and_not_by_when_it_was_read():
             moments["timed"] = stream.sent_at + stream.record.ttft
 
     with scripted(answer) as where:
-        calls = [
-            client.Call(n, 0, client.message(where, "/", it)) for n, it in enumerate([b"", b"slow"])
-        ]
-        client.drive([where], iter(calls), 2, 10, finished)
+        bodies = [calls.message(calls.head(where, "/"), body) for body in (b"", b"slow")]
+        with closing(Client([where], concurrency=2, timeout=10, finished=finished)) as client:
+            client.prepare(calls.Call(Request(n, 0), 0, body) for n, body in enumerate(bodies))
+            client.run(time.monotonic())
     assert moments["timed"] <= moments["sent"]
 
 
@@ -109,20 +133,117 @@ def test_every_failure_leaves_a_row():
 
 
 def test_a_wake_repeats_the_filled_prompts_in_whole_waves():
-    seen = []
+    workload, seen = (
+        Restore(conversations=5, concurrency=[1, 2], input_tokens=20, output_tokens=1),
+        [],
+    )
+    with recording(seen) as where:
+        wake = replace(job(where), workload=workload, level=Level("c", 2))
+        run(replace(wake, phase="fill", level=Level("c", 1)))
+        run(wake)
+    said = [body["prompt"] for body in seen]
+    assert (set(said[5:7]), set(said[7:])) == (set(said[:2]), set(said[2:4]))
+
+
+def test_a_slow_server_does_not_slow_the_sender():
+    """Nothing is answered until every request has come, which a closed loop would never reach."""
+    together = threading.Barrier(30, timeout=20)
+    with scripted(lambda sock, *_: (together.wait(), sock.sendall(ANSWER))) as where:
+        rows = send(where, requests=30, rate=100, burstiness=1000)
+    assert [row["sent"] for row in rows] == pytest.approx([n / 100 for n in range(30)], abs=0.01)
+    assert all(row["sent"] + row["ttft"] >= rows[-1]["sent"] for row in rows)
+
+
+def test_a_late_sender_is_timed_from_the_schedule_and_owns_up():
+    rows = []
+
+    def stall(table, _):
+        rows.extend(table.to_pylist())
+        time.sleep(0.3)
+        return False
+
+    with recording([]) as where:
+        workloads.run(job(where, requests=200, rate=500), stall)
+    late = max(rows, key=lambda row: row["ttft_lag"])
+    assert min(late["ttft"], late["ttft_lag"]) > 0.2
+
+
+@pytest.mark.parametrize("api", ["chat", "completions"])
+def test_a_later_turn_carries_the_conversation_after_a_pause(api):
+    with recording(seen := [], reply(event(" real"), event(" reply", "stop"))) as where:
+        rows = send(where, turns=3, think_time="50ms", api=api)
+    said = [
+        body.get("prompt") or "".join(it["content"] for it in body["messages"]) for body in seen
+    ]
+    assert said[2].startswith(said[1] + " real reply")
+    assert [(row["asked_input"], row["reusable"]) for row in rows] == [(20, 0), (40, 21), (60, 42)]
+    assert rows[2]["sent"] > sum(row["latency"] for row in rows[:2])
+
+
+def test_an_answer_that_is_not_streamed():
+    body = b'{"choices": [{"message": {"content": "a"}, "finish_reason": "stop"}],\n"usage": {"completion_tokens": 1}}'
+    whole = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    with recording(seen := [], whole) as where:
+        [row] = send(
+            replace(where, extra_headers={"x-team": "a"}),
+            stream=False,
+            body={"top_k": 5, "ignore_eos": None},
+        )
+    assert (row["error"], row["output_tokens"], row["ttft"]) == (None, 1, row["latency"])
+    assert (seen[0]["top_k"], seen[0]["X-Team"], seen[0]["stream"]) == (5, "a", False)
+    assert not {"ignore_eos", "stream_options"} & seen[0].keys()
+
+
+@pytest.mark.parametrize(("status", "retries", "error"), [(503, 2, None), (400, 0, "HTTP 400:")])
+def test_retries_are_counted_and_timed_from_the_first_try(status, retries, error):
+    replies = iter([b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % status] * 2 + [ANSWER])
+    with scripted(lambda sock, *_: sock.sendall(next(replies))) as where:
+        [row] = send(where, retries=3)
+    assert (row["retries"], row["error"]) == (retries, error)
+    assert error or row["ttft"] > 0.3
+
+
+def test_several_processes_share_one_workload():
+    together, seen = threading.Barrier(5, timeout=20), []
 
     def answer(sock, _, body):
-        seen.append(json.loads(body)["prompt"])
+        seen.append(body)
+        if len(seen) <= 5:
+            together.wait()
         sock.sendall(ANSWER)
 
-    workload = Restore(conversations=5, concurrency=[1, 2], input_tokens=20, output_tokens=1)
     with scripted(answer) as where:
-        audience = workloads.Audience([where], "m", WORDS)
-        workloads.fill(audience, workload, [1])
-        workloads.wake(audience, workload, 2, [1])
-        workloads.fill(audience, workload, [2])
-    assert (set(seen[5:7]), set(seen[7:9])) == (set(seen[:2]), set(seen[2:4]))
-    assert len(set(seen)) == 10
+        rows = send(where, requests=21, level=5, processes=2)
+    assert ([(row["index"], row["error"]) for row in rows], len(set(seen))) == (
+        [(n, None) for n in range(21)],
+        21,
+    )
+
+
+def test_https_with_a_private_ca(tmp_path):
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=localhost")
+    builder = x509.CertificateBuilder(
+        name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1)
+    )
+    signed = builder.add_extension(
+        x509.SubjectAlternativeName([x509.DNSName("localhost")]), False
+    ).sign(key, hashes.SHA256())
+    secret = key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    (both := tmp_path / "both.pem").write_bytes(signed.public_bytes(pem.Encoding.PEM) + secret)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(both)
+
+    with scripted(lambda sock, *_: sock.sendall(ANSWER), tls) as plain:
+        stranger = replace(plain, host="localhost", tls=True)
+        trusted = replace(stranger, ca_file=str(both))
+        assert {
+            row["error"] for row in send(trusted, requests=6, level=2, input_tokens=100_000)
+        } == {None}
+        assert {row["error"] for row in send(trusted, requests=6, rate=200)} == {None}
+        assert "CERTIFICATE_VERIFY_FAILED" in send(stranger)[0]["error"]
+        with pytest.raises(BadInput, match="--ca-file"):
+            endpoint.describe(stranger, "m")
 
 
 @pytest.mark.parametrize("url", ["http://h:1/x", "http://h:1/x/v1/", "http://h:1/x/v1/completions"])
@@ -138,7 +259,8 @@ def test_prompts_are_exact_in_length(tmp_path, splitter):
     tokenizer.train_from_iterator(["".join(WORDS.words)], trainer)
     tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
-    assert len(tokenizer.encode(prompts.vocabulary(str(tmp_path)).prompt(777, [0])).ids) == 777
+    assert len(tokenizer.encode(prompts.vocabulary(str(tmp_path)).text([0], [776], 0)).ids) == 777
+    assert prompts.vocabulary(str(tmp_path)).overhead == 1
 
 
 def test_a_broken_tokenizer_is_named(tmp_path):

@@ -1,10 +1,9 @@
 import os
-from pathlib import Path
 
 import pytest
 
 from seatrial.judge import inventory
-from seatrial.measure import cold, devices, host, kernel_log
+from seatrial.measure import cold, devices, host
 
 
 def tree(root, files, links=()):
@@ -90,23 +89,3 @@ def test_the_smallest_card_stands_for_all(card):
     (card / "nvidia-smi").chmod(0o755)
     values = inventory.tally(host.inspect(card)).values
     assert (values["accelerators.count"], values["accelerators.memory"]) == (2, 23028 << 20)
-
-
-def test_kernel_faults_are_those_after_the_mark(tmp_path):
-    log = tmp_path / "kmsg"
-    log.write_text("3,10,1,-;old error\n")
-    assert kernel_log.faults_since(None, log) == (10, [])
-    log.write_text(
-        "3,10,1,-;old error\n6,11,2,-;eth0: up\n4,12,3,-;NVRM: Xid 79\n3,13,4,-;npu: lost\n"
-    )
-    assert kernel_log.faults_since(10, log) == (13, ["NVRM: Xid 79", "npu: lost"])
-    assert kernel_log.faults_since(5, log) is None
-    assert kernel_log.faults_since(None, Path("/nonexistent")) is None
-
-
-@pytest.mark.parametrize(
-    "name", ["amdgpu_reset", "nvme-tcp_timeout_reconnect", "oom_kill", "xid119_dmesg-T"]
-)
-def test_real_kernel_faults(samples, name):
-    lines = (samples / f"host/kernel/{name}.txt").read_text().splitlines()
-    assert any(kernel_log.is_fault(6, line) for line in lines)

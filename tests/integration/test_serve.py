@@ -28,6 +28,10 @@ SHAPE |= {"num_attention_heads": 4, "num_key_value_heads": 2, "initializer_range
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def words(count, key):
+    return WORDS.text([key], [count], salt=0)
+
+
 def post(url, path="/v1/completions", **body):
     try:
         text = OPENER.open(url + path, json.dumps(body).encode()).read().decode()
@@ -72,7 +76,7 @@ def engine(request, new_disk_folder):
 @pytest.mark.parametrize("length", [64, 70])
 def test_a_restore_matches_recompute_even_in_another_process(engine, length):
     url, folder, command = engine
-    prompt = WORDS.prompt(length, [length])
+    prompt = words(length, length)
     cached, computed = ask(url, prompt)
     assert cached == 0
     assert post(url, "/reset_prefix_cache") == {"success": True}
@@ -83,18 +87,18 @@ def test_a_restore_matches_recompute_even_in_another_process(engine, length):
 
 
 def test_only_a_shared_prefix_with_the_same_salt_is_reused(engine):
-    url, head = engine[0], WORDS.prompt(40, [1])
-    ask(url, head + WORDS.prompt(30, [2]))
+    url, head = engine[0], words(40, 1)
+    ask(url, head + words(30, 2))
     post(url, "/reset_prefix_cache")
-    cached, restored = ask(url, head + WORDS.prompt(30, [3]))
-    alone, computed = ask(url, head + WORDS.prompt(30, [3]), cache_salt="tenant")
+    cached, restored = ask(url, head + words(30, 3))
+    alone, computed = ask(url, head + words(30, 3), cache_salt="tenant")
     assert (cached, alone) == (32, 0)
     assert restored == pytest.approx(computed, abs=1e-4)
 
 
 def test_damaged_kv_is_recomputed_and_counted(engine):
     url, folder, _ = engine
-    _, computed = ask(url, prompt := WORDS.prompt(50, [4]))
+    _, computed = ask(url, prompt := words(50, 4))
     post(url, "/reset_prefix_cache")
     for segment in folder.glob("kv/*.seg"):
         with segment.open("r+b") as file:
@@ -140,7 +144,9 @@ def test_a_bad_request_is_explained(engine, body, code, message):
 
 
 def test_only_the_emulated_engine_says_that_it_is(engine):
-    said = "emulated accelerator" in post(engine[0], prompt="the")["system_fingerprint"]
+    said = (
+        "emulated accelerator" in post(engine[0], prompt=["the"], stream=None)["system_fingerprint"]
+    )
     assert said == ("--emulated" in engine[2])
 
 
@@ -155,7 +161,7 @@ def test_emulated_kv_is_of_the_real_size_and_passes_through_bounded_memory(disk)
     (disk / "big.json").write_text(json.dumps(config))
     command = ["serve", "--emulated", "--model", "big.json", "--kv-tiers", "./kv=2GB"]
     with serving(*command, cwd=disk) as (url, process):
-        ask(url, prompt := WORDS.prompt(3201, [0]))
+        ask(url, prompt := words(3201, 0))
         post(url, "/reset_prefix_cache")
         assert ask(url, prompt)[0] == 3200
         server = psutil.Process(process.pid)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import psutil
 import pytest
@@ -160,6 +161,45 @@ def test_the_budget_holds_across_restarts_and_other_files_are_left(disk):
     assert (disk / "kv/notes.seg").read_text() == "mine"
 
 
+def test_a_put_is_durable_even_after_another_process_evicted_the_same_blocks(disk, tier):
+    with Store([tier], block_size=SIZE) as store:
+        put(store, chain("a", 4))
+        for path in disk.glob("kv/*-*.*"):
+            path.unlink()
+        assert put(store, chain("a", 4)) == 4
+    with Store([tier], block_size=SIZE) as store:
+        assert get(store, chain("a", 4)) == 4
+
+
+def test_many_writers_do_not_evict_each_other(disk):
+    with ExitStack() as stack:
+        for rank in range(20):
+            assert (
+                put(stack.enter_context(Store([f"{disk}/kv=8MB"], block_size=SIZE)), [b"%d" % rank])
+                == 1
+            )
+    with Store([f"{disk}/kv=8MB"], block_size=SIZE) as store:
+        assert get(store, [b"%d" % rank for rank in range(20)]) == 20
+
+
+@pytest.mark.parametrize("tiers", ["ram=1MB", "ram=9MB,kv=1MB"])
+def test_a_chain_put_in_pieces_keeps_its_head_and_admits_only_what_lasts(disk, tiers, monkeypatch):
+    monkeypatch.chdir(disk)
+    keys = chain("a", 200)
+    with Store(tiers, block_size=SIZE) as store:
+        admitted = sum(
+            put(store, keys[n : n + 5], parent=keys[n - 1] if n else None) for n in range(0, 200, 5)
+        )
+        if "kv" in tiers:
+            store.drop_ram()
+        assert 100 < admitted == get(store, keys) < 123
+
+
+def test_a_smaller_budget_holds_from_the_start(filled, disk):
+    Store([f"{disk}/kv=20kB"], block_size=SIZE).close()
+    assert not filled.exists()
+
+
 def test_files_are_private(filled):
     for path in [filled.parent, *filled.parent.iterdir()]:
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
@@ -235,6 +275,7 @@ def test_a_full_queue_sheds_or_waits(tier, monkeypatch):
         ("ram", "neither"),
         ("s3://bucket/kv=1TB", "neither"),
         ("ram=lots", "not a size"),
+        ("ram=900PB", "far larger"),
         ("ram=1kB", "too small"),
         ("{}/not-mounted/kv=1GB", "not-mounted does not exist"),
     ],

@@ -1,7 +1,10 @@
 """`seatrial serve --emulated`, broken in the way that $CHEAT names."""
 
+import asyncio
 import itertools
 import os
+import time
+from pathlib import Path
 
 from aiohttp import web
 
@@ -72,6 +75,54 @@ def hides_hits():
         return found
 
     openai.Reply.usage = bare
+
+
+def warms_up():
+    """Every request is quicker than the last, in whichever process it lands."""
+
+    async def hastening(self, job):
+        with Path("requests.log").open("a") as log:
+            log.write(".")
+            await asyncio.sleep(max(0, 0.3 - 0.007 * log.tell()))
+        async for token in generate(self, job):
+            yield token
+
+    Backend.generate = hastening
+
+
+def _each_request(act):
+    async def acting(self, job):
+        await act(next(calls))
+        async for token in generate(self, job):
+            yield token
+
+    Backend.generate = acting
+
+
+def slows_down():
+    _each_request(lambda count: asyncio.sleep(count * 0.002))
+
+
+def hangs():
+    _each_request(lambda count: asyncio.sleep(999 * (count > 1)))
+
+
+def pauses():
+    """Stops answering anyone for a moment, which a closed loop would barely notice."""
+
+    async def pause(count):
+        time.sleep(1.0 * (count % 30 == 5))
+
+    _each_request(pause)
+
+
+def leaks():
+    kept = []
+
+    async def keep(_):
+        kept.append(b"x" * 2_000_000)
+
+    _each_request(keep)
 
 
 def cannot_reset():

@@ -1,6 +1,7 @@
 """Drives the real command in a process of its own."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
@@ -30,13 +31,40 @@ def trial(folder, plan, *options):
     return done
 
 
+@contextmanager
+def running(folder, plan, *options, command=COMMAND):
+    """A trial in the background, which heeds every signal whatever the test runner ignores."""
+
+    def heed_signals():
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, signal.SIG_DFL)
+
+    arguments = [*command, "run", plans.write(folder, plan), "--out", folder / "run", *options]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(arguments, **quiet, preexec_fn=heed_signals) as process:
+        try:
+            yield process
+            process.wait(120)
+        finally:
+            process.kill()
+
+
+def verdict(folder):
+    return json.loads((folder / "run/verdict.json").read_text())
+
+
+def has_run(folder, number):
+    return (folder / f"run/requests/{number:06}.parquet").exists
+
+
 def hooks(folder):
     log = folder / "hooks.log"
     return log.read_text().split() if log.exists() else []
 
 
 def journal(folder, kind):
-    records = map(json.loads, (folder / "run/journal.jsonl").read_text().splitlines())
+    path = folder / "run/journal.jsonl"
+    records = map(json.loads, path.read_text().split("\n")[:-1] if path.exists() else [])
     return [record for record in records if record["type"] == kind]
 
 

@@ -25,14 +25,14 @@ def reply(*events):
 
 
 @contextmanager
-def scripted(answer):
+def scripted(answer, tls=None):
     """`answer(sock, headers, body)` is called for each request, and returns False to hang up."""
 
     class Handler(socketserver.StreamRequestHandler):
         disable_nagle_algorithm = True
 
         def handle(self):
-            with suppress(ConnectionError):
+            with suppress(OSError):
                 while self.rfile.readline():
                     lines = iter(lambda: self.rfile.readline().decode().strip(), "")
                     headers = dict(line.split(": ", 1) for line in lines)
@@ -44,6 +44,8 @@ def scripted(answer):
         daemon_threads, request_queue_size = True, 1024
 
     with Server(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield Endpoint(*server.server_address)

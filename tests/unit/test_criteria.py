@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.evidence import load, runs, target
 
-from seatrial.judge import criteria
+from seatrial.judge import criteria, stability
 from seatrial.judge.samples import Tally
 
 QUARTER = "chat.ttft.p50 improves >= 25%"
@@ -69,7 +69,7 @@ def test_an_unread_value_is_no_pass():
     blind = [load([1], output_tokens=None)] * 3
     relative, absolute = target("throughput worsens <= 5%"), target("throughput <= 99")
     assert criteria.between_arms(relative, blind, blind).verdict == "invalid"
-    assert criteria.against_limit(absolute, blind, continuous=False).verdict == "invalid"
+    assert criteria.against_limit(absolute, blind).verdict == "invalid"
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_an_unread_value_is_no_pass():
     ids=["298 requests", "300 requests", "slow", "failed"],
 )
 def test_a_tail_limit(ttfts, verdict):
-    found = criteria.against_limit(target("ttft.p99 <= 2 s"), [load(ttfts)] * 2, continuous=False)
+    found = criteria.against_limit(target("ttft.p99 <= 2 s"), [load(ttfts)] * 2)
     assert found.verdict == verdict
 
 
@@ -98,10 +98,7 @@ def test_a_tail_limit(ttfts, verdict):
 )
 def test_an_absolute_limit_on_a_rate(seconds, verdict):
     found = [load([0.1], seconds=each) for each in seconds]
-    assert (
-        criteria.against_limit(target("throughput >= 2"), found, continuous=False).verdict
-        == verdict
-    )
+    assert criteria.against_limit(target("throughput >= 2"), found).verdict == verdict
 
 
 @pytest.mark.parametrize(
@@ -117,7 +114,7 @@ def test_an_absolute_limit_on_a_rate(seconds, verdict):
 def test_drift(cycles, change, noise, verdict):
     jitter = np.random.default_rng(1).normal(0, noise, cycles)
     found = [load([1 + change * n / cycles + jitter[n]], at=n) for n in range(cycles)]
-    assert criteria.drift(target("ttft.p50 drifts <= 5%"), found).verdict == verdict
+    assert stability.drift(target("ttft.p50 drifts <= 5%"), found).verdict == verdict
 
 
 def test_on_the_limit_about_one_trial_in_twenty_passes():
@@ -129,3 +126,45 @@ def test_on_the_limit_about_one_trial_in_twenty_passes():
         for _ in range(600)
     ]
     assert 0.025 < verdicts.count("pass") / 600 < 0.075
+
+
+def days(value):
+    """72 hours in cycles of six minutes."""
+    return [load([value(n / 10)], at=n * 360) for n in range(720)]
+
+
+@pytest.mark.parametrize("hour", [3, 7, 71.7])
+def test_a_lasting_slowdown_does_not_pass_however_early_or_late(hour):
+    found = days(lambda now: 2 if now >= hour else 1)
+    assert stability.drift(target("ttft.p50 drifts <= 5%"), found).verdict != "pass"
+
+
+def test_a_slow_start_is_warm_up():
+    found = days(lambda now: 2 if now < 0.2 else 1)
+    assert stability.drift(target("ttft.p50 drifts <= 5%"), found).verdict == "pass"
+
+
+@pytest.mark.parametrize(("swing", "verdict"), [(0.01, "pass"), (0.3, "fail")])
+def test_fluctuation(swing, verdict):
+    found = [load([1], seconds=1 + swing * (n % 2), at=n) for n in range(20)]
+    assert stability.fluctuation(target("throughput.fluctuation <= 5%"), found).verdict == verdict
+
+
+@pytest.mark.parametrize(("growth", "verdict"), [(0, "pass"), (1e6, "fail"), (np.nan, "invalid")])
+def test_a_leak_is_seen_through_the_swings_of_load(growth, verdict):
+    readings = [(n, 1e9 + growth * n + 5e9 * (n % 3 > 0)) for n in range(200)]
+    assert stability.leak(target("memory.leak <= 100 MB"), readings).verdict == verdict
+
+
+def test_a_tail_needs_requests_even_between_arms_or_with_many_gaps():
+    assert between("ttft.p99 worsens <= 50%", STEADY, STEADY).verdict == "inconclusive"
+    chatty = [load([0.1], gaps=[0.01] * 400)] * 2
+    assert criteria.against_limit(target("itl.p99 <= 1 s"), chatty).verdict == "inconclusive"
+
+
+def test_gains_multiply_and_their_errors_add():
+    step = between(QUARTER, STEADY, [0.50, 0.52, 0.48, 0.50]).change
+    total = criteria.total([step, step], relative=True)
+    assert total.value == pytest.approx(-0.75, abs=0.001)
+    one, both = ((1 + it.high) / (1 + it.value) for it in (step, total))
+    assert both == pytest.approx(one**2**0.5)

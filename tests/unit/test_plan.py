@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import plans
 from support.evidence import target
 
 from seatrial.errors import BadInput
@@ -90,6 +91,43 @@ def test_a_file_saved_on_windows(read, encoding):
     assert read(PLAN.replace("\n", "\r\n"), encoding) == read(PLAN)
 
 
+def test_extra_body_fields_keep_their_types(read):
+    plan = read(PLAN.replace("output_tokens: 4", "output_tokens: 4, body: {k: 5, s: '5', x: null}"))
+    assert plan.workloads["restore"].body == {"k": 5, "s": "5", "x": None}
+
+
+@pytest.mark.parametrize(
+    ("gate", "chat", "message"),
+    [
+        (plans.soak("tpot.p50 <= 1 s"), {"output_tokens": 1}, "two tokens or more"),
+        (plans.soak("itl.p50 <= 1 s"), {"stream": False}, "streamed answers"),
+        (plans.soak("faults == 0"), {"concurrency": 64}, "cannot reach a concurrency of 64"),
+        (plans.soak("faults == 0"), {"rate": 5}, "only one of"),
+        (plans.soak("faults == 0"), {"burst": 5}, 'shape a "rate"'),
+        (plans.soak("faults == 0"), {"mix": [{"weight": 2}]}, "belongs in each of its parts"),
+        (plans.soak("faults == 0"), {"input_tokens": "9-1"}, "is not a length"),
+        (plans.soak("recovery.time <= 1 s"), {}, 'needs "disruptions"'),
+        (
+            plans.soak("faults == 0", disruptions={"a": {"every": "9s", "apply": "true"}}),
+            {},
+            "would end before",
+        ),
+        (plans.soak("faults == 0", disruptions={"a": {"every": "0.1s"}}), {}, "give either"),
+        (
+            plans.soak("memory.leak <= 0", disruptions={"a": {"every": "0.1s", "restart": True}}),
+            {},
+            "hide a leak",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_soak_that_could_not_be_judged_is_refused(tmp_path, gate, chat, message):
+    content = plans.plan(gate)
+    content["workloads"]["chat"] |= chat
+    with pytest.raises(BadInput, match=message):
+        reader.read(plans.write(tmp_path, content))
+
+
 def test_anchors_and_merges(read):
     text = PLAN.replace("  restore: {", "  restore: &base {")
     plan = read(text.replace("gates:", "  long: {<<: *base, input_tokens: 9000}\ngates:"))
@@ -132,11 +170,19 @@ def test_shipped_plans_have_all_four_gates(path):
         ("11 GB/s", "11 GB", '24: "11 GB" is not a bandwidth'),
         (">= 90% of 11 GB/s", "improves >= 5%", '24: "improves" needs a gate of kind compare'),
         ("[8, 16]", "[8, 64]", "17: 64 of 34 conversations cannot wake"),
-        ("[8, 16]", "[8, 8]", '17: "concurrency" lists a level twice'),
+        ("[8, 16]", "[8, 8]", "17: a level is listed twice"),
         ("input_tokens: 300", "input_tokens: 3", "17: a prompt needs at least 16 tokens"),
+        (", arm: array", "", '22: /mnt/array may not be mounted until "array" is'),
+        ("output_tokens: 4", "output_tokens: 4, background: x", '17: unknown workload "x"'),
+        ("output_tokens: 4", "output_tokens: 4, wake_on: 'http://h:1'", "17: http://h:1 is not in"),
+        ("output_tokens: 4", "output_tokens: 4, body: {n: 2}", '17: "n" is set by the workload'),
+        ("throughput improves", "goodput improves", '31: "goodput" needs an "slo"'),
+        ("pairs: 6", "require_for: {local: [error_rate == 0]}", '28: unknown arm on trial "local"'),
+        ("arms:", "limits: [error_rate >= 1%]\narms:", "6: a live limit is a ceiling"),
+        ("pairs: 6", "pairs:\u00a06", "28: there is a non-breaking space"),
         ("name: G3", "name: G2", '25: another gate is already named "G2"'),
         ("  tuned:", "  tun.ed:", '15: the name "tun.ed" may have only'),
-        ("http://127", "127", '4: "127.0.0.1:8000" is not a plain HTTP address'),
+        ("http://127", "127", '4: "127.0.0.1:8000" is not an HTTP address'),
         ("http://127", "http://me:pw@127", "4: the URL must not carry a login"),
         ("  start", "\tstart", "5: while scanning"),
         ("./serve.sh", "!!python/name:os.system x: y", "5: "),
@@ -196,12 +242,14 @@ def test_limits_of_criteria(text, amount, relative):
         ("chat.ttft.p50 improves >= 25", "is not a time"),
         ("chat.throughput improves >= 25", 'write "25%"'),
         ("chat.ttft.p50 improves >= 100%", "cannot fall"),
-        ("chat.ttft.p50 improves >= 0.5x", "no improvement"),
+        ("chat.ttft.p50 improves >= 0.5x", "not a gain"),
         ("chat.ttft.p50 improve >= 25%", 'Did you mean "improves"'),
         ("chat.ttft.p50 == 1 s", "never equals"),
         ("chat.ttft.p50 drifts <= 1 s", "drift is a share"),
         ("chat.error_rate <= 1", "ambiguous"),
         ("__import__('os').system('true')", "cannot read"),
+        ("chat.ttft.p50 improves >= 1e30x", "not a gain"),
+        ("chat.throughput >= 10³", "is not a rate"),
         ("x" * 400, "at most 300"),
     ],
 )

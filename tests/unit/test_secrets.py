@@ -13,14 +13,18 @@ from seatrial.evidence.secrets import Redactor
         "nvme connect --dhchap-secret DHHC-1:00:hunter22:",
         "redis://default:hunter22@cache:6379",
         "curl -H 'Authorization: Bearer hunter22'",
+        "redis://:hunter22@cache",
+        '{"aws_secret_access_key": "hunter22"}',
+        "nvme connect -S DHHC-1:00:hunter22:",
+        "curl -u me:hunter22 -H 'X-Auth-Token: hunter22'",
         "the key is from-the-environment-hunter22",
     ],
 )
 def test_secrets_are_masked(text):
-    redactor = Redactor({"AWS_SECRET_ACCESS_KEY": "from-the-environment-hunter22"})
+    redactor = Redactor([("NGC_AUTHTOKEN", "from-the-environment-hunter22")])
     assert "hunter22" not in redactor.text(text)
 
 
 def test_the_rest_is_left_alone():
-    text = "serve --max-num-batched-tokens 819200 --tokenizer mine MAX_TOKENS=819200"
-    assert Redactor({"MAX_TOKENS": "819200", "USE_AUTH": "1"}).text(text) == text
+    text = "serve --max-num-batched-tokens 819200 --tokenizer mine MAX_TOKENS=819200 --api-key $KEY"
+    assert Redactor({"MAX_TOKENS": "819200", "USE_AUTH": "1"}.items()).text(text) == text

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from seatrial import metrics
-from seatrial.judge import samples, statistics
+from seatrial.judge import distribution, samples, statistics
 
 seeds = st.integers(0, 2**32)
 
@@ -54,5 +54,29 @@ def test_the_count_that_would_decide_is_the_least_that_does():
 @given(seeds, st.integers(1, 50), st.sampled_from([1, 50, 99, 99.9]))
 def test_percentiles_agree_with_numpy(seed, count, percent):
     values = np.random.default_rng(seed).random(count)
-    ours = samples.statistic(metrics.LOAD[f"ttft.p{percent}"], values)
+    ours = samples.statistic(metrics.LOAD[f"ttft.p{percent}"], distribution.of(values))
     assert ours == pytest.approx(np.percentile(values, percent))
+
+
+@given(seeds, st.integers(1, 3))
+def test_many_timings_are_rounded_up_by_a_thousandth_at_most(seed, merges):
+    values = np.random.default_rng(seed).lognormal(-3, 2, 110_000)
+    values[:500] = np.inf
+    found = distribution.merge(map(distribution.of, np.array_split(values, 7)))
+    for _ in range(merges):
+        found = distribution.merge([found])
+    assert (len(found.values) < 20_000, found.count, found.quantile(0.999)) == (
+        True,
+        110_000,
+        np.inf,
+    )
+    for share in (0.01, 0.5, 0.99):
+        assert 0.99999 < found.quantile(share) / np.quantile(values, share) < 1.00101
+
+
+@given(seeds, st.integers(6, 12))
+def test_the_robust_trend_agrees_with_scipy_or_is_wider(seed, count):
+    times, values = np.arange(count, dtype=float), np.random.default_rng(seed).normal(size=count)
+    ours, theirs = statistics.robust_trend(times, values, 1), stats.theilslopes(values, times, 0.9)
+    assert ours.value == pytest.approx(theirs.slope)
+    assert (ours.low <= theirs.low_slope, ours.high >= theirs.high_slope) == (True, True)

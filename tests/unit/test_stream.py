@@ -30,6 +30,14 @@ def test_the_first_token_is_the_first_with_text_reasoning_included():
     assert record.ttft_lag == record.read_lag == 0
 
 
+def test_the_first_answer_token_follows_the_reasoning():
+    assert read(HEAD, chunk(THOUGHT), chunk(event("a", "stop")), END).answer_ttft == 3
+
+
+def test_latency_runs_to_the_finish_even_if_the_last_tokens_have_no_text():
+    assert read(HEAD, *map(chunk, [event("a"), event(""), event("", "length")]), END).latency == 4
+
+
 def test_tokens_that_share_a_read_carry_the_doubt():
     record = read(HEAD, chunk(event("a") + event("b")), chunk(event("c", "stop")), END)
     assert (record.ttft_lag, record.read_lag) == (0.5, 0.5)

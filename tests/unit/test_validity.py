@@ -2,18 +2,55 @@ import pytest
 from support.evidence import load
 
 from seatrial import metrics
-from seatrial.evidence.records import Run, Server, Turn
+from seatrial.evidence.records import Run, Server, Turn, Wake
 from seatrial.evidence.storage import Device, Reads
 from seatrial.judge import load_validity, storage_validity
 from seatrial.plan.schema import Storage
+from seatrial.plan.workloads import Level
 
 DISK = Device("8:0", "/dev/sda", "ext4", "pcie", "device")
 NEEDED = 2 * 150 * 1000
 
 
-def run(reads=None, logprobs=(), dtype="float32"):
-    server = Server(kv_bytes_per_token=1000, dtype=dtype)
-    return Run(Turn("G3", "disk"), "restore", 2, "measure", 1, 1, 0, server, list(logprobs), reads)
+def run(wake=None, logprobs=(), arm="disk"):
+    return Run(
+        turn=Turn("G3", arm, 0, "disk"),
+        workload="restore",
+        level="c2",
+        phase="measure",
+        number=1,
+        planned=2,
+        seconds=1,
+        server=Server(kv_bytes_per_token=1000, dtype="float32"),
+        first_logprobs=dict(enumerate(logprobs)),
+        wake=wake,
+    )
+
+
+def cold(wake, *claimed):
+    return storage_validity.cold_restore(run(wake), load([1, 1], cached_tokens=150), claimed, 8)
+
+
+def test_every_claimed_device_must_be_read():
+    array = Device("9:0", "/dev/md0", "xfs", "rdma", "device")
+    reads = Reads({"/kv": DISK, "/array": array}, {DISK.id: NEEDED, array.id: 0}, NEEDED)
+    check = cold(Wake(reads, NEEDED), Storage(path="/kv"), Storage(path="/array"))
+    assert (check.holds, "claims /array" in check.detail) == (False, True)
+
+
+def test_a_busy_neighbour_cannot_read_for_an_engine_that_we_cannot_see():
+    reads = Reads({"/kv": DISK}, {DISK.id: 9 * NEEDED}, None)
+    assert "other reader" in cold(Wake(reads, NEEDED, idle_rate=NEEDED), Storage(path="/kv")).detail
+
+
+@pytest.mark.parametrize(("arm", "holds"), [("baseline", True), ("disk", False)])
+def test_with_no_storage_and_no_count_of_hits_only_a_baseline_may_be_warm(arm, holds):
+    blind = load([1], cached_tokens=None)
+    assert storage_validity.cold_restore(run(arm=arm), blind, [], 8).holds == holds
+
+
+def test_a_check_of_kv_that_could_not_fail_does_not_hold():
+    assert not storage_validity.restored_right(run(), [0.0], [], contrast=[0.001]).holds
 
 
 @pytest.mark.parametrize(
@@ -40,10 +77,8 @@ def run(reads=None, logprobs=(), dtype="float32"):
     ],
 )
 def test_cold_reads(device, by_device, by_engine, any_reader, holds):
-    reads = Reads({"/kv": device}, {device.id: by_device}, by_engine)
-    claimed = [Storage(path="/kv", any_reader=any_reader)]
-    check = storage_validity.cold_restore(run(reads), load([1, 1], cached_tokens=150), claimed, 8)
-    assert check.holds == holds
+    reads = Reads({"/kv": device}, {device.id: by_device} if device is DISK else {}, by_engine)
+    assert cold(Wake(reads, NEEDED), Storage(path="/kv", any_reader=any_reader)).holds == holds
 
 
 @pytest.mark.parametrize(
@@ -60,13 +95,13 @@ def test_cold_reads(device, by_device, by_engine, any_reader, holds):
 )
 def test_restored_logprobs(ours, holds):
     fill, wake = run(logprobs=[{"a": -1.0, "b": -1.001}]), run(logprobs=[ours])
-    gaps = storage_validity.logprob_gaps(fill, wake, load([1]))
-    assert storage_validity.restored_right(wake, gaps, []).holds == holds
+    gaps = storage_validity.logprob_gaps(fill, wake)
+    assert storage_validity.restored_right(wake, gaps, [], []).holds == holds
 
 
 def test_noise_between_recomputes_raises_the_bar():
-    assert not storage_validity.restored_right(run(), [0.02], [0.005]).holds
-    assert storage_validity.restored_right(run(), [0.02], [0.01]).holds
+    assert not storage_validity.restored_right(run(), [0.02], [0.005], []).holds
+    assert storage_validity.restored_right(run(), [0.02], [0.01], []).holds
 
 
 @pytest.mark.parametrize(
@@ -82,12 +117,17 @@ def test_noise_between_recomputes_raises_the_bar():
 )
 def test_client_lag(ttft, lag, holds):
     found = [load([ttft] * 4, **lag)]
-    assert load_validity.client_kept_up("It", found, 2, [metrics.LOAD["ttft.p50"]]).holds == holds
+    assert (
+        load_validity.client_kept_up("It", found, Level("c", 2), [metrics.LOAD["ttft.p50"]]).holds
+        == holds
+    )
 
 
 def test_lag_counts_against_gaps_too():
     found = [load([0.1, None], read_lag=0.02)]
-    assert not load_validity.client_kept_up("It", found, 2, [metrics.LOAD["itl.p50"]]).holds
+    assert not load_validity.client_kept_up(
+        "It", found, Level("c", 2), [metrics.LOAD["itl.p50"]]
+    ).holds
 
 
 @pytest.mark.parametrize(
@@ -95,5 +135,5 @@ def test_lag_counts_against_gaps_too():
     [({"input_tokens": 100}, "truncates"), ({"output_tokens": None}, "no token counts")],
 )
 def test_unequal_work(counts, message):
-    check = load_validity.token_counts("It", load([1], **counts), 160, 3)
+    check = load_validity.token_counts("It", load([1], **counts))
     assert (check.holds, message in check.detail) == (False, True)

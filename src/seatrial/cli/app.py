@@ -1,6 +1,7 @@
 """The `seatrial` command. Each command imports what it needs, so that help is instant."""
 
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -17,6 +18,9 @@ app = typer.Typer(
 )
 app.command()(trial.demo)
 app.command()(trial.run)
+app.command()(trial.recover)
+app.command()(trial.reproduce)
+app.command()(evidence.compare)
 app.command()(evidence.verify)
 app.command()(evidence.report)
 app.command()(evidence.sign)
@@ -52,3 +56,6 @@ def main() -> None:
         if "--json" in sys.argv:
             output.json({"error": explain(error), "metrics": {}})
         sys.exit(output.BAD_INPUT)
+    except Exception:  # A bug of ours. Python's own status, 1, would read as a failed trial.
+        traceback.print_exc()
+        sys.exit(output.UNDECIDED)

@@ -1,21 +1,53 @@
 """Commands that work with a trial's evidence. None runs anything from it."""
 
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from seatrial.cli import output
 from seatrial.errors import BadInput
 
+if TYPE_CHECKING:
+    from seatrial.trial.verify import Verification
+
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")]
+
+
+Keys = list[str] | None
+
+
+def compare(
+    files: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[ARM=]FILE...", help="CSV, vLLM or AIPerf results, or run directories."
+        ),
+    ],
+    require: Annotated[list[str], typer.Option(metavar="CRITERION", help="One or more.")],
+    arms: Annotated[
+        str | None,
+        typer.Option(metavar="A,B", help="Which arms, baseline first. [default: as they come]"),
+    ] = None,
+    json: output.Json = False,
+) -> None:
+    """Judge runs made earlier or elsewhere. Runs pair up in the order given."""
+    from seatrial.trial import compare as judging
+
+    verdict = judging.compare(
+        files, require, [arm.strip() for arm in arms.split(",")] if arms else []
+    )
+    output.verdict(verdict, json)
+    raise typer.Exit(output.STATUS[verdict.verdict])
 
 
 def verify(
     folder: Folder,
     signer: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY", help="A key that must have signed: its id or its PEM file."),
+        Keys, typer.Option(metavar="KEY", help="A key that must have signed: its id or PEM file.")
+    ] = None,
+    plan_signer: Annotated[
+        Keys, typer.Option(metavar="KEY", help="A key that must have signed the plan beforehand.")
     ] = None,
     json: output.Json = False,
 ) -> None:
@@ -23,37 +55,58 @@ def verify(
     from seatrial.evidence import keys
     from seatrial.trial import verify as checking
 
-    found = checking.verify(folder, [keys.trusted(key) for key in signer or []])
-    if not found.verdict:
-        _not_intact(folder, found.faults, json)
-    signers = found.seal.signers
-    output.verdict(found.verdict, json, intact=True, signers=signers, signer_checked=bool(signer))
-    if not json:
-        print(f"Intact: {found.seal.files} files match, and the records give the same verdict.")
-        print(f"Signed by {', '.join(signers)}.")
-        if not signer:
-            print("Only integrity was checked. To check who signed, give --signer KEY.")
+    trusted = ([keys.trusted(key) for key in given or []] for given in (signer, plan_signer))
+    found = checking.verify(folder, *trusted)
+    _show(folder, found, json, signer_checked=bool(signer))
+    if not (json or signer):
+        print("Only integrity was checked. To check who signed, give --signer KEY.")
 
 
 def sign(
-    folder: Folder,
+    path: Annotated[
+        Path, typer.Argument(metavar="DIR|PLAN", help="Evidence, or a plan yet to run.")
+    ],
     key: Annotated[
         Path | None, typer.Option(help="An Ed25519 private key in PEM form. [default: your own]")
     ] = None,
     json: output.Json = False,
 ) -> None:
-    """Verify the evidence, then add your signature to it."""
-    from seatrial.evidence import keys, signature
+    """Add your signature: to a plan beforehand, or to evidence that verifies."""
+    from seatrial.evidence import keys, rundir, signature
+    from seatrial.plan import reader
     from seatrial.trial import verify as checking
 
-    found = checking.verify(folder)
+    private = keys.private(key) if key else keys.own()
+    signer, envelope = keys.identify(private), path / signature.MANIFEST
+    if path.is_dir():
+        _show(path, checking.verify(path), json, signer=signer)
+        signature.countersign(envelope, private)
+    else:
+        envelope = signature.beside(path)
+        signature.sign_plan(envelope, rundir.plan_json(reader.read(path).plan), private)
+        if json:
+            output.json({"signer": signer, "metrics": {}})
+    if not json:
+        print(f"Added the signature of {signer} to {envelope}.")
+
+
+def _show(folder: Path, found: "Verification", json: bool, **extra: object) -> None:
     if not found.verdict:
         _not_intact(folder, found.faults, json)
-    private = keys.private(key) if key else keys.own()
-    signature.countersign(folder, private)
-    output.verdict(found.verdict, json, signer=keys.identify(private))
+    signers = {"signers": found.seal.signers, "plan_signers": found.plan_signers}
+    output.verdict(
+        found.verdict, json, intact=True, report_checked=found.report_checked, **signers, **extra
+    )
+    if not found.report_checked:
+        output.say(
+            "report.html is not what this Seatrial draws from the records: it was edited, or drawn "
+            "by another release. Trust the one from `seatrial report --out FILE`."
+        )
     if not json:
-        print(f"Signed with {keys.identify(private)}.")
+        print(f"Intact: {found.seal.files} files match, and the records give the same verdict.")
+        print(f"Signed by {', '.join(found.seal.signers)}.")
+        if found.plan_signers:
+            print(f"The plan was signed by {', '.join(found.plan_signers)}.")
 
 
 def report(
@@ -79,7 +132,7 @@ def report(
         out = out or folder / rundir.REPORT
     verdict = trial.judge(evidence)
     if out:
-        out.write_text(html.render(evidence, verdict, signer=None), encoding="utf-8")
+        out.write_text(html.render(evidence, verdict, None), encoding="utf-8")
     path = (out or folder / rundir.REPORT).absolute()
     output.verdict(verdict, json, report=str(path))
     if not json:

@@ -20,6 +20,8 @@ def settings(kind: type[_Settings], /, **given: object) -> _Settings:
     except ValidationError as error:
         first = error.errors()[0]
         option = "".join(f"--{key}".replace("_", "-") for key in first["loc"][:1])
+        if first["type"] == "extra_forbidden" and len(first["loc"]) == 1:
+            raise BadInput(f"{option} does not go with the other options.") from None
         if cause := first.get("ctx", {}).get("error"):
             raise BadInput(f"{option}: {cause}" if option else str(cause)) from None
         raise BadInput(f"{option} {first['msg'].removeprefix('Input ')}.") from None

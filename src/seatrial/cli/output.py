@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,6 +19,10 @@ STATUS = {"pass": 0, "fail": FAILED, "inconclusive": UNDECIDED, "invalid": UNDEC
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 _began = time.monotonic()
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
 
 
 def say(text: str) -> None:

@@ -14,7 +14,7 @@ from seatrial.units import Unit
 
 def serve(
     model: Annotated[
-        str, typer.Option(help="A folder or hub id. With --emulated, a config.json will do.")
+        str, typer.Option(help="A folder or hub id. With --emulated, a config.json or example-8b.")
     ],
     emulated: Annotated[
         bool, typer.Option("--emulated", help="Emulate the accelerator, and move real KV bytes.")
@@ -48,7 +48,7 @@ def serve(
         from seatrial.engine.emulated import EmulatedBackend
 
         backend = EmulatedBackend(
-            geometry.read(hub.file(model, "config.json")),
+            geometry.read(hub.config(model)),
             kv_tiers,
             flops=quantity("--tflops", f"{tflops:f}", Unit.COUNT) * 1e12,
             memory_bandwidth=quantity("--memory-bandwidth", memory_bandwidth, Unit.BANDWIDTH),

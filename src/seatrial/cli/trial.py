@@ -1,13 +1,19 @@
-"""Commands that run a trial."""
+"""Commands that run a trial, or clear up after one."""
 
 import re
+import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from seatrial.cli import output
+from seatrial.errors import BadInput
+
+if TYPE_CHECKING:
+    from seatrial.plan.reader import PlanFile
+    from seatrial.trial.runner import Ending
 
 Out = Annotated[
     Path | None,
@@ -18,34 +24,38 @@ Out = Annotated[
 def run(
     plan: Annotated[Path, typer.Argument(help="The plan, in YAML.")],
     out: Out = None,
-    keep: Annotated[
-        bool, typer.Option("--keep", help="After a pass, leave the arms applied.")
+    resume: Annotated[bool, output.flag("--resume", "Go on with an interrupted trial.")] = False,
+    dry_run: Annotated[bool, output.flag("--dry-run", "Say what it would do, and stop.")] = False,
+    aa: Annotated[
+        bool, output.flag("--aa", "Measure the noise: the baseline against itself.")
     ] = False,
+    keep: Annotated[bool, output.flag("--keep", "After a pass, leave the arms applied.")] = False,
     json: output.Json = False,
 ) -> None:
     """Run a plan's gates in order, and sign the evidence."""
+    from dataclasses import replace
+
     from seatrial.plan import reader
 
     source = reader.read(plan)
+    if aa:
+        source = replace(source, plan=source.plan.against_itself())
+    if dry_run:
+        _forecast(source, json)
+        return
+    if resume and not out:
+        from seatrial.trial.resume import latest
 
-    from seatrial.evidence.rundir import REPORT
-    from seatrial.nodes import LocalNode
-    from seatrial.trial import runner
-
-    out = (out or _new_folder(source.plan.name)).absolute()
-    ending = runner.run(source, out, LocalNode(), output.progress, keep=keep)
-    output.verdict(ending.verdict, json, directory=str(out), report=str(out / REPORT))
-    if not json:
-        print(f"Report: {out / REPORT}")
-    raise typer.Exit(
-        output.BAD_INPUT if ending.bad_input else output.STATUS[ending.verdict.verdict]
-    )
+        out = latest(source.plan)
+    ending, out = _trial(source, out, keep=keep and not aa, resumed=resume)
+    _show(ending, out, json)
+    status = output.STATUS[ending.verdict.verdict]
+    measured_noise = aa and ending.verdict.verdict == "inconclusive"
+    raise typer.Exit(output.BAD_INPUT if ending.bad_input else 0 if measured_noise else status)
 
 
 def demo(
-    emulated: Annotated[
-        bool, typer.Option("--emulated", help="Emulate the accelerator: no torch, no download.")
-    ] = False,
+    emulated: Annotated[bool, output.flag("--emulated", "With no torch and no download.")] = False,
     out: Out = None,
     json: output.Json = False,
 ) -> None:
@@ -55,6 +65,104 @@ def demo(
     out = out or _new_folder("demo")
     with staged(out, output.progress, emulated=emulated) as plan:
         run(plan, out, json=json)
+
+
+def recover(
+    forget: Annotated[bool, output.flag("--forget", "You undid it by hand: run nothing.")] = False,
+    json: output.Json = False,
+) -> None:
+    """Undo what a killed trial left applied."""
+    from seatrial.nodes import LocalNode
+    from seatrial.trial import undo
+
+    found, failures = 0, []
+    for ledger in undo.abandoned():
+        found += len(ledger.debts.steps)
+        if forget:
+            ledger.forgive()
+        failures += undo.recover(ledger, LocalNode(), output.progress)
+    for failure in failures:
+        output.say(f"{failure}\nPut it right and try again, or undo it by hand and give --forget.")
+    if json:
+        output.json({"metrics": {"changes.found": found, "changes.left": len(failures)}})
+    elif not failures:
+        print(
+            f"{'Forgot' if forget else 'Undid'} {found}." if found else "Nothing was left applied."
+        )
+    raise typer.Exit(output.FAILED if failures else 0)
+
+
+def reproduce(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")],
+    out: Out = None,
+    plan: Annotated[
+        Path | None, typer.Option(help="Your copy of its plan, secrets and all.")
+    ] = None,
+    yes: Annotated[bool, output.flag("--yes", "Run its commands without asking.")] = False,
+    json: output.Json = False,
+) -> None:
+    """Run a bundle's plan again from this folder. Exits 0 if the results agree."""
+    from seatrial.evidence import rundir
+    from seatrial.trial import reproduce as again
+    from seatrial.trial.verify import verify
+
+    original = verify(folder)
+    if not original.verdict:
+        raise BadInput("\n  ".join([f"{folder} does not verify:", *original.faults]))
+    source = again.plan_of(folder, plan)
+    output.say(
+        "\n  ".join([f"As you, from {source.folder}, this will:", *again.effects(source.plan)])
+    )
+    if not yes:
+        output.say("Run it? [y/N]")
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise BadInput("Nothing was run.")
+    ending, out = _trial(source, out)
+    changes = again.environment_changes(*(rundir.load(each).environment for each in (folder, out)))
+    differences = list(again.disagreements(original.verdict, ending.verdict))
+    _show(ending, out, json, agrees=not differences, disagreements=differences, environment=changes)
+    if not json:
+        print(
+            "\n  ".join(["The environment differs:", *changes])
+            if changes
+            else "The environment is the same."
+        )
+        print(
+            "\n  ".join(["The results disagree:", *differences])
+            if differences
+            else "The results agree."
+        )
+    raise typer.Exit(output.BAD_INPUT if ending.bad_input else output.FAILED if differences else 0)
+
+
+def _trial(
+    source: "PlanFile", out: Path | None, *, keep: bool = False, resumed: bool = False
+) -> tuple["Ending", Path]:
+    from seatrial.nodes import LocalNode
+    from seatrial.trial import runner
+
+    out = (out or _new_folder(source.plan.name)).absolute()
+    return runner.run(source, out, LocalNode(), output.progress, keep=keep, resumed=resumed), out
+
+
+def _show(ending: "Ending", out: Path, json: bool, **extra: object) -> None:
+    from seatrial.evidence.rundir import REPORT
+
+    output.verdict(ending.verdict, json, directory=str(out), report=str(out / REPORT), **extra)
+    if not json:
+        print(f"Report: {out / REPORT}")
+
+
+def _forecast(source: "PlanFile", json: bool) -> None:
+    from seatrial.nodes import LocalNode
+    from seatrial.trial import forecast, preflight
+
+    found = forecast.dry_run(source.plan, preflight.check(source, LocalNode()))
+    preflight.approval(source)
+    if json:
+        output.json({"metrics": found.metrics, "forecast": found.lines})
+    else:
+        print("\n".join(found.lines))
 
 
 def _new_folder(name: str) -> Path:

@@ -1,13 +1,13 @@
 # Does restoring a conversation's KV cache from this machine's disk beat recomputing it?
-# Compute is emulated from 8b.json and the rates below. The KV bytes and the disk are real.
+# Compute is emulated from the model's shape and the rates below. The KV bytes and the disk are real.
 # `seatrial demo --emulated` copies this plan to a temporary folder and runs it like any other.
 name: KV restore against recompute
-model: emulated-8b
+model: example-8b                # built in: the shape of a typical 8B model
 tokenizer: words                 # the emulated engine counts a word as a token
 
 engine:
   url: http://127.0.0.1:0        # port 0: Seatrial picks a free one and sets SEATRIAL_PORT
-  start: seatrial serve --emulated --model 8b.json --name emulated-8b --tflops 15 --memory-bandwidth 800GB/s
+  start: seatrial serve --emulated --model example-8b --tflops 15 --memory-bandwidth 800GB/s
   ready_timeout: 1min
 
 arms:

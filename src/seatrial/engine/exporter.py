@@ -14,6 +14,7 @@ _STORE_COUNTERS = {
     "written_bytes": "Bytes written",
     "bad_blocks": "Blocks that were missing or failed their check",
     "evicted_blocks": "Blocks evicted",
+    "refused_blocks": "Blocks that there was no room for",
     "read_errors": "Failed reads",
     "write_errors": "Failed writes",
     "shed_blocks": "Blocks not saved because the write queue was full",

@@ -16,7 +16,7 @@ Json = dict[str, Any]
 
 
 class _StreamOptions(Struct):
-    include_usage: bool = False
+    include_usage: bool | None = None
 
 
 class _TextPart(Struct):
@@ -31,18 +31,18 @@ class _Message(Struct):
 
 class Request(Struct, kw_only=True):
     model: str | None = None
-    prompt: str | list[Annotated[int, Meta(ge=0, lt=2**32)]] | None = None
+    prompt: str | list[str | Annotated[int, Meta(ge=0, lt=2**32)]] | None = None
     messages: list[_Message] | None = None
     max_tokens: _Positive | None = None
     max_completion_tokens: _Positive | None = None
     temperature: Annotated[float, Meta(ge=0)] | None = None
     top_p: Annotated[float, Meta(gt=0, le=1)] | None = None
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] | None = None
-    stream: bool = False
+    stream: bool | None = None
     stream_options: _StreamOptions | None = None
     logprobs: bool | _TopCount | None = None
     top_logprobs: _TopCount | None = None
-    ignore_eos: bool = False
+    ignore_eos: bool | None = None
     cache_salt: str | None = None
     n: int | None = None
     stop: Any = None
@@ -64,7 +64,7 @@ def job(request: Request, backend: Backend, chat: bool) -> Job:
         messages = [{"role": each.role, "content": _text(each)} for each in request.messages or []]
         prompt = backend.encode_chat(messages) if messages else []
     else:
-        prompt = backend.encode(request.prompt or "")
+        prompt = backend.encode(_one_prompt(request.prompt or ""))
     if not prompt:
         raise BadInput(f'"{"messages" if chat else "prompt"}" is missing or empty.')
     limit = backend.card.max_length
@@ -78,13 +78,22 @@ def job(request: Request, backend: Backend, chat: bool) -> Job:
     return Job(
         prompt,
         max_tokens,
-        ignore_eos=request.ignore_eos,
+        ignore_eos=bool(request.ignore_eos),
         temperature=1.0 if request.temperature is None else request.temperature,
         top_p=request.top_p or 1.0,
         seed=request.seed,
         top_logprobs=int((request.top_logprobs if chat else request.logprobs) or 0),
         salt=request.cache_salt,
     )
+
+
+def _one_prompt(prompt: str | list[str | int]) -> str | list[int]:
+    match prompt:
+        case str(text) | [str(text)]:
+            return text
+    if any(isinstance(each, str) for each in prompt):
+        raise BadInput("This server takes one prompt a request.")
+    return list(map(int, prompt))
 
 
 def _text(message: _Message) -> str:
@@ -98,7 +107,7 @@ class Reply:
     def __init__(self, request: Request, chat: bool, model: str, fingerprint: str) -> None:
         self._chat, self._streamed = chat, request.stream
         self._logprobs = request.logprobs is not None and request.logprobs is not False
-        kind = f"chat.completion{'.chunk' * request.stream}" if chat else "text_completion"
+        kind = f"chat.completion{'.chunk' * bool(request.stream)}" if chat else "text_completion"
         self._header = {
             "id": f"{'chatcmpl' if chat else 'cmpl'}-{secrets.token_hex(8)}",
             "object": kind,

@@ -70,30 +70,72 @@ class Probed(Record, tag="probed"):
     """What the plan declares for that storage."""
 
 
-class Run(Record, tag="run"):
+Phase = Literal["fill", "measure", "warm"]
+
+
+class Wake(Struct):
+    """What shows whether a restore was cold."""
+
+    reads: Reads
+    stored: int
+    """Bytes in the arm's storage folders as it began."""
+    idle_rate: float = 0.0
+    """Bytes a second that the devices were reading just before, where any reader counts."""
+
+
+class Run(Record, tag="run", kw_only=True):
     """One workload at one level. Its requests are in a table of their own."""
 
     turn: Turn
     workload: str
-    level: int
-    phase: Literal["fill", "measure"]
+    level: str
+    phase: Phase
     number: int
+    planned: int
     seconds: float
-    client_cpu_seconds: float
+    stall: float = 0.0
+    client_cpu_seconds: float = 0.0
     server: Server
-    first_logprobs: list[dict[str, float]] = []
+    first_logprobs: dict[int, dict[str, float]] = {}
     """For a restore, each conversation's likeliest first tokens."""
-    reads: Reads | None = None
+    wake: Wake | None = None
+    background: list[int] | None = None
+    """How many background requests succeeded and failed meanwhile."""
 
 
 class Fault(Record, tag="fault"):
     turn: Turn
-    kind: Literal["engine exit", "kernel"]
+    kind: Literal["engine exit", "live limit", "kernel", "ecc"]
     detail: str
+    hard: bool = True
+    """Ends the gate, whatever its criteria say."""
+    planned: bool = False
+    """Seen during a disruption that the plan asked for, and so not counted."""
+
+
+class Gauged(Record, tag="gauged"):
+    """Memory in use at the end of a soak's cycle."""
+
+    turn: Turn
+    values: dict[str, float]
+
+
+class Disrupted(Record, tag="disrupted"):
+    turn: Turn
+    name: str
+    recovery: float | None
+    """Seconds until requests succeeded again. None if they never did."""
+
+
+class Gap(Record, tag="gap"):
+    """A stretch of a soak in which Seatrial itself did not run."""
+
+    turn: Turn
+    seconds: float
 
 
 class Soaked(Record, tag="soaked"):
-    gate: str
+    turn: Turn
     seconds: float
     kernel_log_read: bool
 
@@ -105,17 +147,58 @@ class Halted(Record, tag="halted"):
     reason: str
 
 
-AnyRecord = Step | Inspected | Probed | Run | Fault | Soaked | Halted
+class Finished(Record, tag="finished"):
+    """A gate ran to its verdict, whatever that was."""
+
+    gate: str
+
+
+class Resumed(Record, tag="resumed"):
+    """The gate began afresh. What it had measured stays in the journal, and is not judged."""
+
+    gate: str | None
+    environment: Environment
+
+
+class Attempt(Record, tag="attempt"):
+    """An earlier run of a plan with this name."""
+
+    started: str
+    directory: str
+    same_plan: bool
+    verdict: str
+
+
+AnyRecord = (
+    Step | Inspected | Probed | Run | Fault | Gauged | Disrupted | Gap | Soaked
+    | Halted | Finished | Resumed | Attempt
+)  # fmt: skip
 _R = TypeVar("_R", bound=Record)
 
 
-@dataclass
+def gate_of(record: Record) -> str | None:
+    turn: Turn | None = getattr(record, "turn", None)
+    return turn.gate if turn else getattr(record, "gate", None)
+
+
+@dataclass(eq=False)
 class Evidence:
     plan: Plan
     environment: Environment
-    records: list[Record] = field(default_factory=list)
+    journal: list[Record] = field(default_factory=list)
     requests: Mapping[int, pa.Table] = field(default_factory=dict)
     """By run number."""
 
     def of(self, kind: type[_R]) -> list[_R]:
-        return [record for record in self.records if isinstance(record, kind)]
+        """The records that stand: a resume sets aside its gate's, and the halt that it ends."""
+        standing: list[_R] = []
+        for record in self.journal:
+            if isinstance(record, Resumed) and kind is not Resumed:
+                standing = [
+                    each
+                    for each in standing
+                    if not isinstance(each, Halted) and (gate_of(each) or "") != record.gate
+                ]
+            if isinstance(record, kind):
+                standing.append(record)
+        return standing

@@ -14,8 +14,15 @@ SCHEMA = pa.schema(
         ("index", pa.int32()),
         ("sent", pa.float64()),
         ("ttft", pa.float64()),
+        ("answer_ttft", pa.float64()),
         ("latency", pa.float64()),
         ("gaps", pa.list_(pa.float32())),
+        ("longest_gap", pa.float32()),
+        ("streamed", pa.bool_()),
+        ("asked_input", pa.int32()),
+        ("asked_output", pa.int32()),
+        ("reusable", pa.int32()),
+        ("retries", pa.int32()),
         ("input_tokens", pa.int32()),
         ("output_tokens", pa.int32()),
         ("cached_tokens", pa.int32()),
@@ -34,6 +41,15 @@ class Request(Struct, gc=False):
     ttft: float | None = None
     latency: float | None = None
     gaps: list[float] = []
+    """Between chunks. A long run keeps a random sample of them."""
+    answer_ttft: float | None = None
+    longest_gap: float | None = None
+    streamed: bool = True
+    asked_input: int = 0
+    asked_output: int = 0
+    reusable: int = 0
+    """Input tokens that an earlier request had too, and so may rightly come from a cache."""
+    retries: int = 0
     input_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
@@ -48,6 +64,18 @@ class Request(Struct, gc=False):
 
 def table(rows: Sequence[Request]) -> pa.Table:
     return pa.table({name: [getattr(row, name) for row in rows] for name in SCHEMA.names}, SCHEMA)
+
+
+def thinned(requests: pa.Table, most_gaps: int) -> pa.Table:
+    """Every gap of 72 hours would take tens of gigabytes, so each has an equal chance to stay."""
+    lists = requests["gaps"].combine_chunks()
+    gaps = lists.flatten()
+    if len(gaps) <= most_gaps:
+        return requests
+    kept = np.sort(np.random.default_rng(0).choice(len(gaps), most_gaps, replace=False))
+    offsets = np.searchsorted(kept, lists.offsets.to_numpy()).astype(np.int32)
+    sample = pa.ListArray.from_arrays(offsets, gaps.take(kept))
+    return requests.set_column(SCHEMA.get_field_index("gaps"), "gaps", sample)
 
 
 def column(requests: pa.Table, name: str) -> Floats:

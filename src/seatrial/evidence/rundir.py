@@ -1,9 +1,9 @@
 """The run directory: written as the trial goes, and read back to judge it again."""
 
+import fcntl
 import os
 import time
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,42 +16,65 @@ from seatrial.errors import BadInput
 from seatrial.evidence import requests
 from seatrial.evidence.records import FORMAT, AnyRecord, Environment, Evidence, Probed, Record, Run
 from seatrial.evidence.secrets import Redactor
+from seatrial.evidence.signature import MANIFEST
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.plan import rules
 from seatrial.plan.schema import Plan
 
 PLAN, ENVIRONMENT, JOURNAL = "plan.json", "environment.json", "journal.jsonl"
+PLAN_SIGNATURES = "plan.dsse.json"
 VERDICT, REPORT = "verdict.json", "report.html"
 _FREE_TEXT = {"command", "output", "detail", "reason"}
 _T = TypeVar("_T")
 
 
 class RunDirectory:
-    """Each record is on disk before it is in `evidence`."""
+    """Holds nothing in memory, however long the trial, and is locked against a second one."""
 
-    def __init__(self, path: Path, plan: Plan, environment: Environment) -> None:
+    def __init__(self, path: Path, plan: Plan) -> None:
         self.path = path
+        self.redactor = Redactor.for_plan(plan)
+        self._plan = plan
         self._began = time.monotonic()
-        self._redactor = Redactor(os.environ, *(arm.env for arm in plan.arms.values()))
         path.mkdir(parents=True, exist_ok=True)
-        if any(path.iterdir()):
-            raise BadInput(f"{path} is not empty, and evidence is never overwritten. Change --out.")
-        (path / JOURNAL).touch(exist_ok=False)
-        self.write_json(PLAN, self._redactor.plan(plan.model_dump()))
+        self._lock = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"Another trial is running in {path}. Change --out.") from None
+
+    def begin(self, environment: Environment) -> None:
+        if any(self.path.iterdir()):
+            raise BadInput(
+                f"{self.path} is not empty, and evidence is never overwritten. "
+                "Change --out, or give --resume."
+            )
+        self.write(JOURNAL, b"")
+        self.write(PLAN, plan_json(self._plan))
         self.write_json(ENVIRONMENT, environment)
-        self.evidence = Evidence(plan, environment, requests=_Tables(path))
+
+    def reopen(self, elapsed: float) -> None:
+        """Takes off the seal, and any record that a kill cut short."""
+        self._began -= elapsed
+        for name in (MANIFEST, f"{MANIFEST}.new", VERDICT, REPORT):
+            (self.path / name).unlink(missing_ok=True)
+        os.truncate(self.path / JOURNAL, (self.path / JOURNAL).read_bytes().rfind(b"\n") + 1)
+
+    @property
+    def origin(self) -> float:
+        """The moment, on the monotonic clock, that records count from."""
+        return self._began
 
     def record(self, record: Record) -> None:
         record.at = time.monotonic() - self._began
         for name in _FREE_TEXT.intersection(record.__struct_fields__):
-            setattr(record, name, self._redactor.text(getattr(record, name)))
+            setattr(record, name, self.redactor.text(getattr(record, name)))
         if isinstance(record, Probed):
-            record.result.output = self._redactor.text(record.result.output)
+            record.result.output = self.redactor.text(record.result.output)
         self._write(JOURNAL, msgspec.json.encode(record) + b"\n", "ab")
-        self.evidence.records.append(record)
 
     def record_run(self, run: Run, table: pa.Table) -> None:
-        errors = [error and self._redactor.text(error) for error in table["error"].to_pylist()]
+        errors = [error and self.redactor.text(error) for error in table["error"].to_pylist()]
         table = table.drop_columns("error").append_column("error", pa.array(errors, pa.string()))
         packed = pa.BufferOutputStream()
         pq.write_table(table, packed, compression="zstd")
@@ -59,10 +82,10 @@ class RunDirectory:
         self.record(run)
 
     def append_text(self, name: str, text: str) -> None:
-        self._write(name, self._redactor.text(text).encode(), "ab")
+        self._write(name, self.redactor.text(text).encode(), "ab")
 
     def write_json(self, name: str, value: object) -> None:
-        self.write(name, msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+        self.write(name, _json(value))
 
     def write(self, name: str, data: bytes) -> None:
         self._write(name, data, "wb")
@@ -78,6 +101,15 @@ class RunDirectory:
         except OSError as error:
             error.filename = str(path)
             raise
+
+
+def plan_json(plan: Plan) -> bytes:
+    """The plan as the evidence holds it and as it is signed: whole, with its secrets masked."""
+    return _json(Redactor.for_plan(plan).plan(plan.model_dump()))
+
+
+def _json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
 
 
 def require_readable(path: Path) -> None:
@@ -96,7 +128,7 @@ def load(path: Path) -> Evidence:
     for _, message in rules.problems(plan):
         raise BadInput(f"{path / PLAN}: {message}")
     environment = _read(path / ENVIRONMENT, Environment)
-    return Evidence(plan, environment, list(_journal(path / JOURNAL)), _Tables(path))
+    return Evidence(plan, environment, list(_journal(path / JOURNAL)), Tables(path))
 
 
 def load_verdict(path: Path) -> TrialVerdict:
@@ -130,21 +162,17 @@ def _table_name(number: int) -> str:
     return f"requests/{number:06}.parquet"
 
 
-class _Tables(Mapping[int, pa.Table]):
+class Tables(Mapping[int, pa.Table]):
     """Reads request tables on demand, so that a long trial need not fit in memory."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._read = lru_cache(maxsize=64)(self._load)
 
     def __getitem__(self, number: int) -> pa.Table:
-        return self._read(number)
-
-    def _load(self, number: int) -> pa.Table:
         path = self._path / _table_name(number)
         try:
             table = pq.ParquetFile(pa.BufferReader(path.read_bytes())).read(use_threads=False)
-            return table.cast(requests.SCHEMA)
+            return table if table.schema == requests.SCHEMA else table.cast(requests.SCHEMA)
         except (pa.ArrowException, ValueError) as error:
             raise BadInput(f"{path} is damaged: {error}") from error
 

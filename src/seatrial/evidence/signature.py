@@ -1,7 +1,6 @@
 """The manifest: an in-toto statement of every file's digest, in a DSSE envelope."""
 
 import hashlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,8 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec import Struct, field
 
-from seatrial.evidence import keys
+from seatrial.errors import BadInput
+from seatrial.evidence import durable, keys
 
 MANIFEST = "manifest.dsse.json"
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
@@ -52,31 +52,52 @@ class Seal:
     signers: list[str]
     files: int
     faults: list[str]
+    predicate: dict[str, object] | None = None
 
 
 def seal(folder: Path, key: Ed25519PrivateKey, predicate: dict[str, object]) -> None:
     subjects = [_Subject(name, _digest(folder / name)) for name in _files(folder)]
     payload = msgspec.json.encode(_Statement(subjects, predicate))
-    _sign(folder, _Envelope(_PAYLOAD_TYPE, payload, []), key)
+    _sign(folder / MANIFEST, _Envelope(_PAYLOAD_TYPE, payload, []), key)
 
 
-def countersign(folder: Path, key: Ed25519PrivateKey) -> None:
-    _sign(folder, msgspec.json.decode((folder / MANIFEST).read_bytes(), type=_Envelope), key)
+def countersign(path: Path, key: Ed25519PrivateKey) -> None:
+    _sign(path, msgspec.json.decode(path.read_bytes(), type=_Envelope), key)
 
 
-def _sign(folder: Path, envelope: _Envelope, key: Ed25519PrivateKey) -> None:
+def beside(plan: Path) -> Path:
+    return plan.with_name(f"{plan.name}.dsse.json")
+
+
+def sign_plan(path: Path, plan: bytes, key: Ed25519PrivateKey) -> None:
+    """Adds to the signatures in `path`, which must be of the same plan."""
+    if path.exists():
+        plan_signers(path, plan)
+        countersign(path, key)
+    else:
+        _sign(path, _Envelope(_PAYLOAD_TYPE, msgspec.json.encode(_about_plan(plan)), []), key)
+
+
+def plan_signers(path: Path, plan: bytes) -> list[str]:
+    try:
+        signers, statement = _open(path.read_bytes())
+    except (ValueError, msgspec.DecodeError, InvalidSignature):
+        raise BadInput(f"{path} has been changed: its signature does not hold.") from None
+    if statement != _about_plan(plan):
+        raise BadInput(f"The plan has changed since it was signed. Delete {path}, and sign again.")
+    return signers
+
+
+def _about_plan(plan: bytes) -> _Statement:
+    subject = _Subject("plan.json", {"sha256": hashlib.sha256(plan).hexdigest()})
+    return _Statement([subject], {}, predicate_type="urn:seatrial:plan:v1")
+
+
+def _sign(path: Path, envelope: _Envelope, key: Ed25519PrivateKey) -> None:
     signer = keys.identify(key)
     if all(signature.keyid != signer for signature in envelope.signatures):
         envelope.signatures.append(_Signature(signer, key.sign(envelope.signed_bytes())))
-    draft = folder / f"{MANIFEST}.new"
-    try:
-        with draft.open("xb") as file:
-            file.write(envelope.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(folder / MANIFEST)
-    finally:
-        draft.unlink(missing_ok=True)
+    durable.replace(path, envelope.encode())
 
 
 def check(folder: Path) -> Seal:
@@ -96,7 +117,7 @@ def check(folder: Path) -> Seal:
             faults.append(f"{name} was added after signing.")
         elif path.is_symlink() or not path.is_file() or _digest(path) != signed[name]:
             faults.append(f"{name} has been changed.")
-    return Seal(signers, len(signed), faults)
+    return Seal(signers, len(signed), faults, statement.predicate)
 
 
 def _open(raw: bytes) -> tuple[list[str], _Statement]:

@@ -29,6 +29,8 @@ class Estimate(Struct):
 class Result(Struct, kw_only=True):
     criterion: str
     metric: str
+    meaning: str = ""
+    better: Literal["lower", "higher"] = "lower"
     unit: Unit
     verdict: Verdict
     detail: str = ""
@@ -42,6 +44,10 @@ class Result(Struct, kw_only=True):
     baseline_value: float | None = None
     baseline_runs: list[float | None] = []
     change: Estimate | None = None
+    total: Estimate | None = None
+    """From the plan's first arm to this one, where other arms lie between."""
+    noise: float | None = None
+    """The standard deviation of one pair's log ratio."""
     limit: float | None = None
 
 
@@ -62,6 +68,8 @@ class GateVerdict(Struct, kw_only=True):
     results: list[Result] = []
     checks: list[Check] = []
     caveats: list[str] = []
+    rejected: list[str] = []
+    """Arms that did not pass, where the plan says to go on without them."""
     metrics: dict[str, float] = {}
 
 
@@ -70,7 +78,9 @@ class TrialVerdict(Struct, kw_only=True):
     verdict: Verdict
     rules: int
     labels: list[str]
-    problems: list[str]
+    history: list[str] = []
+    """Earlier attempts and interruptions, in words."""
+    problems: list[str] = []
     """Faults of the trial as a whole, such as a change that could not be reverted."""
     metrics: dict[str, float]
     gates: list[GateVerdict]

@@ -1,20 +1,22 @@
 """What a sound result still does not show. These go on the report's first page."""
 
+from collections import Counter
 from collections.abc import Iterator
 
+from seatrial.evidence.records import Attempt, Evidence, Probed, Resumed, Step
 from seatrial.judge.series import Series
 
 
 def of_series(series: Series) -> Iterator[str]:
-    plan = series.evidence.plan
+    plan, wakes = series.plan, [(run.turn.arm, run.wake) for run in series.runs if run.wake]
     paths_by_device: dict[str, dict[str, str]] = {}
-    cache_unknown = False
-    for run in series.runs:
-        for path, device in (run.reads.devices if run.reads else {}).items():
-            paths_by_device.setdefault(device.id, {})[path] = run.turn.arm
-        if run.reads:
-            cache_unknown |= not all(it.device_cache for it in plan.storage(run.turn.arm))
-    for probe in series.probes:
+    cache_unknown = any(not it.device_cache for arm, _ in wakes for it in plan.storage(arm))
+    for arm, wake in wakes:
+        for path, device in wake.reads.devices.items():
+            paths_by_device.setdefault(device.id, {})[path] = arm
+        if wake.reads.by_engine is None:
+            yield "Reads were counted at the device, so they may include another program's."
+    for probe in (probes := series.of(Probed)):
         yield from (f'Probe "{probe.name}": {note}' for note in probe.result.notes)
         if cold := probe.result.cold:
             cache_unknown |= not probe.device_cache
@@ -29,6 +31,29 @@ def of_series(series: Series) -> Iterator[str]:
     for paths in paths_by_device.values():
         if len(set(paths.values())) > 1:
             yield f"{' and '.join(paths)} are on the same device, so the arms share their storage."
-    read = series.probes or any(run.reads for run in series.runs)
-    if series.candidate and plan.arms[series.candidate].storage and not read:
-        yield f'Nothing in "{series.gate}" reads the storage of arm "{series.candidate}".'
+    for name in dict.fromkeys(run.workload for run in series.runs):
+        if not getattr(plan.workloads[name], "fresh", True):
+            yield f'Workload "{name}" repeated its prompts, as the plan asked, so caches were warm.'
+    if not (candidate := series.candidate):
+        return
+    if plan.arms[candidate].storage and not (probes or wakes):
+        yield f'Nothing in "{series.gate}" reads the storage of arm "{candidate}".'
+    if any(
+        (it.action, it.arm) == ("already in place", candidate) for it in series.evidence.of(Step)
+    ):
+        yield f'The change of arm "{candidate}" was already in place, so its baseline had it too.'
+
+
+def of_history(evidence: Evidence) -> Iterator[str]:
+    """One trial in twenty passes by luck on the limit, so a reader must know of the others."""
+    if earlier := evidence.of(Attempt):
+        counts = Counter(attempt.verdict for attempt in earlier)
+        changed = sum(not attempt.same_plan for attempt in earlier)
+        yield (
+            f"This is attempt {len(earlier) + 1} under this name. Before it: "
+            + ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+            + (f" ({changed} with a different plan)." if changed else ".")
+        )
+    for gate, count in Counter(it.gate for it in evidence.of(Resumed) if it.gate).items():
+        times = "once" if count == 1 else f"{count} times"
+        yield f'"{gate}" was interrupted {times} and begun afresh. Only its last run is judged.'

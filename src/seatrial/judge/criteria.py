@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from seatrial.evidence.requests import Floats
-from seatrial.evidence.verdict import Estimate, Result, Verdict, worst
+from seatrial.evidence.verdict import Estimate, Result, Verdict
 from seatrial.judge import samples, statistics
 from seatrial.judge.samples import Load, Sample, Tally
 from seatrial.judge.statistics import Interval
@@ -16,8 +16,7 @@ from seatrial.plan.criteria import OPERATORS
 from seatrial.plan.targets import Target
 from seatrial.units import Unit, show
 
-FEWEST_BLOCKS, MOST_BLOCKS = 6, 12
-WARM_UP = 0.1
+MOST_BLOCKS = 12
 FAR_WORSE = 1.25
 TOO_SHORT = "Too short to judge"
 
@@ -26,6 +25,8 @@ def unjudged(target: Target, verdict: Verdict, detail: str, value: float = math.
     return Result(
         criterion=target.criterion.text,
         metric=target.name,
+        meaning=target.metric.meaning,
+        better=target.metric.better,
         unit=target.metric.unit,
         verdict=verdict,
         detail=detail,
@@ -39,7 +40,7 @@ def as_it_stands(target: Target, sample: Sample) -> Result:
         return _matches(target, sample.texts.get(target.metric.name, []))
     value = samples.value(target.metric, sample)
     if math.isnan(value):
-        return _unread(target)
+        return unread(target)
     holds = math.isfinite(value) and OPERATORS[target.criterion.operator](
         value, target.limit.amount
     )
@@ -53,7 +54,7 @@ def as_it_stands(target: Target, sample: Sample) -> Result:
 def _matches(target: Target, texts: list[str]) -> Result:
     """Every device must match, whatever the letter case."""
     if not texts:
-        return _unread(target)
+        return unread(target)
     pattern = target.criterion.quantity.strip("\"'").lower().replace("[", "[[]")
     holds = all(fnmatchcase(" ".join(text.lower().split()), pattern) for text in texts)
     result = unjudged(target, "pass" if holds else "fail", "")
@@ -61,61 +62,77 @@ def _matches(target: Target, texts: list[str]) -> Result:
     return result
 
 
-def against_limit(target: Target, runs: Sequence[Sample], *, continuous: bool) -> Result:
-    """An absolute limit, over separate runs or over the cycles of a soak."""
+def against_limit(target: Target, runs: Sequence[Sample]) -> Result:
+    """An absolute limit, over separate runs or over the blocks of a soak."""
     metric, whole = target.metric, samples.pool(runs)
     result = as_it_stands(target, whole)
     if metric.counted or result.verdict == "invalid":
         return result
-    if continuous:
-        runs = blocks(runs)
-    values = _values(target, runs)
-    result.runs = _recorded(values)
-    if metric.quantile is not None:
-        result.verdict, result.detail = _tail(target, runs, continuous)
+    values = values_of(target, runs)
+    result.runs = recorded(values)
+    loads = [run for run in runs if isinstance(run, Load)]
+    if metric.quantile is not None and loads:
+        result.verdict, result.detail = _tail(target, loads)
     elif not np.isfinite(values).all():
         result.verdict = "fail" if np.isinf(values).any() else "invalid"
     elif len(values) < 2:
         result.verdict, result.detail = "inconclusive", "One run says nothing of the noise."
     else:
         mean = statistics.mean(values)
-        result.verdict = _side(mean, target.criterion.operator, target.limit.amount)
+        result.verdict = side(mean, target.criterion.operator, target.limit.amount)
         result.detail = (
             f"90% interval {show(mean.low, metric.unit)} to {show(mean.high, metric.unit)}."
         )
     return result
 
 
-def _tail(target: Target, runs: Sequence[Sample], continuous: bool) -> tuple[Verdict, str]:
+def _tail(target: Target, runs: Sequence[Load]) -> tuple[Verdict, str]:
     """A p99 under a limit is at most 1% of requests over it."""
     metric, operator = target.metric, target.criterion.operator
     assert metric.timing is not None
     assert metric.quantile is not None
-    groups = [samples.timings(metric.timing, run.requests) for run in runs if isinstance(run, Load)]
-    if continuous and len(groups) < FEWEST_BLOCKS:
-        groups = np.array_split(np.concatenate(groups), FEWEST_BLOCKS)
-    groups = [group for group in groups if len(group)]
-    met = [OPERATORS[operator](group, target.limit.amount) & np.isfinite(group) for group in groups]
-    totals = np.array([len(group) for group in met], float)
-    misses = totals - [group.sum() for group in met]
+    groups = [run.timings[metric.timing] for run in runs if run.timings[metric.timing].count]
+    totals = np.array([group.count for group in groups], float)
+    misses = totals - [
+        it.weight_of(OPERATORS[operator](it.values, target.limit.amount) & np.isfinite(it.values))
+        for it in groups
+    ]
     allowed = 1 - metric.quantile if operator.startswith("<") else metric.quantile
     share = statistics.share(misses, totals)
-    verdict = _side(share, "<=", allowed)
-    count, fewest = int(totals.sum()), statistics.requests_to_bound(allowed)
-    if verdict == "inconclusive" and count < fewest:
-        return verdict, f"{TOO_SHORT}: this needs {fewest} requests, and had {count}."
+    verdict = side(share, "<=", allowed)
+    if verdict != "fail" and (shortfall := too_few(runs, allowed)):
+        return "inconclusive", shortfall
+    if verdict == "pass" and misses.any() and len(groups) < 2:
+        return "inconclusive", "One run says nothing of how slow requests bunch."
     return verdict, (
-        f"{misses.sum():,.0f} of {count:,} missed the limit. The true share is "
+        f"{misses.sum():,.0f} of {totals.sum():,.0f} missed the limit. The true share is "
         f"{_percent(share.low)} to {_percent(share.high)}, and {_percent(allowed)} is allowed."
     )
 
 
+def too_few(runs: Sequence[Sample], tail: float) -> str | None:
+    """Counts requests, not tokens: the gaps of one answer are not independent."""
+    loads = [run for run in runs if isinstance(run, Load)]
+    count = sum(load.totals["ok"] + load.totals["failed"] for load in loads)
+    if loads and count < (fewest := statistics.requests_to_bound(tail)):
+        return f"{TOO_SHORT}: this needs {fewest} requests, and had {count:.0f}."
+    return None
+
+
+def needs_a_tail(result: Result, target: Target, runs: Sequence[Sample]) -> Result:
+    """A change in the p99 of a few requests is a change in their maximum, and no more."""
+    quantile = target.metric.quantile or 0
+    if result.verdict == "pass" and quantile >= 0.9 and (shortfall := too_few(runs, 1 - quantile)):
+        result.verdict, result.detail = "inconclusive", f"{result.detail} {shortfall}"
+    return result
+
+
 def between_arms(target: Target, before: Sequence[Sample], after: Sequence[Sample]) -> Result:
     """The run is the sample: one log ratio, or one difference, for each pair."""
-    old, new = _values(target, before), _values(target, after)
+    old, new = values_of(target, before), values_of(target, after)
     relative, lower = target.limit.relative, target.metric.better == "lower"
     if np.isnan(old).any() or np.isnan(new).any():
-        result = _unread(target)
+        result = unread(target)
     elif np.isinf(old).any():
         result = unjudged(target, "invalid", "Requests failed in the baseline, so it has no value.")
     elif np.isinf(new).any() or (relative and not lower and not new.all()):
@@ -123,8 +140,10 @@ def between_arms(target: Target, before: Sequence[Sample], after: Sequence[Sampl
     elif relative and not (old.all() and new.all()):
         result = unjudged(target, "invalid", "A run gave zero, so there is no ratio. Use a unit.")
     else:
-        result = _paired(target, old, new)
-    result.runs, result.baseline_runs = _recorded(new), _recorded(old)
+        result = needs_a_tail(_paired(target, old, new), target, after)
+        if len(old) > 1 and old.all() and new.all():
+            result.noise = float(np.log(new / old).std(ddof=1))
+    result.runs, result.baseline_runs = recorded(new), recorded(old)
     return result
 
 
@@ -135,13 +154,13 @@ def _paired(target: Target, old: Floats, new: Floats) -> Result:
     changes, limit = (np.log(new / old), math.log1p(allowed)) if relative else (new - old, allowed)
     interval = statistics.mean(changes)
     # "improves >" and "worsens <" exclude the limit itself.
-    verdict = _side(interval, ("<" if lower else ">") + target.criterion.operator[1:], limit)
+    verdict = side(interval, ("<" if lower else ">") + target.criterion.operator[1:], limit)
 
     centres = [math.exp(np.log(it).mean()) if relative else float(it.mean()) for it in (old, new)]
     result = unjudged(target, verdict, "", centres[1])
     result.baseline_value = centres[0]
-    result.change = _estimate(interval, allowed, None if relative else target.metric.unit)
-    result.detail = _describe(result.change)
+    result.change = estimate(interval, allowed, None if relative else target.metric.unit)
+    result.detail = describe(result.change)
     tolerated = old * (1 + allowed) if relative else old + allowed
     if lower:
         far_worse = new > FAR_WORSE * np.maximum(old, tolerated)
@@ -162,29 +181,16 @@ def _paired(target: Target, old: Floats, new: Floats) -> Result:
     return result
 
 
-def drift(target: Target, cycles: Sequence[Sample]) -> Result:
-    """The change from start to end, in either direction, along a line through the blocks."""
-    whole = samples.value(target.metric, samples.pool(cycles))
-    if math.isnan(whole):
-        return _unread(target)
-    steady = [it for it in cycles[math.ceil(WARM_UP * len(cycles)) :] if isinstance(it, Load)]
-    if len(steady) < FEWEST_BLOCKS:
-        detail = f"drift needs {FEWEST_BLOCKS} cycles after warm-up, and had {len(steady)}"
-        return unjudged(target, "inconclusive", f"{TOO_SHORT}: {detail}.", whole)
-    pooled = [block for block in blocks(steady) if isinstance(block, Load)]
-    values = _values(target, pooled)
-    if not (np.isfinite(values) & (values > 0)).all():
-        return unjudged(target, "fail", "Requests failed, so a block has no value.", whole)
-    span = (steady[-1].at - steady[0].at) * len(steady) / (len(steady) - 1)
-    interval = statistics.trend(np.array([block.at for block in pooled]), np.log(values), span)
-    allowed = target.limit.amount
-    sides = {_side(interval, "<=", math.log1p(allowed))}
-    if allowed < 1:
-        sides.add(_side(interval, ">=", math.log1p(-allowed)))
-    result = unjudged(target, worst(sides), "", whole)
-    result.change = _estimate(interval, math.copysign(allowed, interval.value), None)
-    result.runs, result.detail = _recorded(values), _describe(result.change)
-    return result
+def total(steps: Sequence[Estimate], relative: bool) -> Estimate:
+    """The gain over several steps. Each was measured apart, so their errors add in squares."""
+    scale = math.log1p if relative else float
+    centre = sum(scale(step.value) for step in steps)
+    reach = math.hypot(
+        *(math.inf if it.high is None else scale(it.high) - scale(it.value) for it in steps)
+    )
+    return estimate(
+        Interval(centre, centre - reach, centre + reach), 0, None if relative else steps[0].unit
+    )
 
 
 def blocks(cycles: Sequence[Sample], most: int = MOST_BLOCKS) -> list[Sample]:
@@ -192,12 +198,12 @@ def blocks(cycles: Sequence[Sample], most: int = MOST_BLOCKS) -> list[Sample]:
     return [samples.pool(cycles[split[0] : split[-1] + 1]) for split in splits]
 
 
-def _side(interval: Interval, operator: str, limit: float) -> Verdict:
+def side(interval: Interval, operator: str, limit: float) -> Verdict:
     ends = [OPERATORS[operator](end, limit) for end in (interval.low, interval.high)]
     return "pass" if all(ends) else "inconclusive" if any(ends) else "fail"
 
 
-def _estimate(interval: Interval, limit: float, unit: Unit | None) -> Estimate:
+def estimate(interval: Interval, limit: float, unit: Unit | None) -> Estimate:
     """Without a unit, the interval is of a log ratio."""
 
     def plain(change: float) -> float:
@@ -208,7 +214,7 @@ def _estimate(interval: Interval, limit: float, unit: Unit | None) -> Estimate:
     return Estimate(plain(interval.value), low, high, limit, unit or Unit.FRACTION)
 
 
-def _describe(change: Estimate) -> str:
+def describe(change: Estimate) -> str:
     def signed(value: float) -> str:
         return f"{'−' if value < 0 else '+'}{show(abs(value), change.unit)}"
 
@@ -217,15 +223,15 @@ def _describe(change: Estimate) -> str:
     return f"{signed(change.value)} (90% interval {signed(change.low)} to {signed(change.high)})."
 
 
-def _unread(target: Target) -> Result:
+def unread(target: Target) -> Result:
     return unjudged(target, "invalid", f"{target.name} could not be read, and unknown is no pass.")
 
 
-def _values(target: Target, runs: Sequence[Sample]) -> Floats:
+def values_of(target: Target, runs: Sequence[Sample]) -> Floats:
     return np.array([samples.value(target.metric, run) for run in runs], float)
 
 
-def _recorded(values: Floats) -> list[float | None]:
+def recorded(values: Floats) -> list[float | None]:
     return [_finite(value) for value in values.tolist()]
 
 

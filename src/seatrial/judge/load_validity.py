@@ -1,84 +1,73 @@
 """Ways in which any load run can mislead."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from seatrial.evidence.requests import column, succeeded
 from seatrial.evidence.verdict import Check
 from seatrial.judge import samples
-from seatrial.judge.samples import Load
+from seatrial.judge.samples import LAG_SECONDS, Load
 from seatrial.metrics import Metric
-from seatrial.plan.workloads import Restore, Synthetic
+from seatrial.plan.workloads import Level
 from seatrial.units import Unit, show
 
-LAG_SECONDS, LAG_SHARE = 0.005, 0.02
-SHORTEST_INPUT = 0.95
+LAG_SHARE = 0.02
 # What unrelated prompts may share: a BOS token and a chance word, or a chat template.
 SHARED_TOKENS = {"completions": 8, "chat": 128}
 
 
-def token_counts(who: str, load: Load, input_tokens: int, output_tokens: int) -> Check:
+def token_counts(who: str, load: Load) -> Check:
     """An engine that cuts prompts or answers short does less work than it is credited with."""
-    ok = succeeded(load.requests)
-    inputs, outputs = (
-        column(load.requests, name)[ok] for name in ("input_tokens", "output_tokens")
-    )
-    if np.isnan(inputs).any() or np.isnan(outputs).any():
+    totals = load.totals
+    if math.isnan(totals["input_tokens"] + totals["output_tokens"]):
         fault = "got no token counts. The server must honour stream_options.include_usage."
-    elif (outputs != output_tokens).any():
+    elif count := totals["wrong_outputs"]:
+        fault = f"got {count:,.0f} answers of the wrong length. The server must honour ignore_eos."
+    elif count := totals["short_inputs"]:
         fault = (
-            f"asked for {output_tokens} output tokens and got "
-            f"{outputs[outputs != output_tokens][0]:.0f}. The server must honour ignore_eos."
-        )
-    elif (inputs < SHORTEST_INPUT * input_tokens).any():
-        fault = (
-            f"sent {input_tokens} input tokens and the server counted {inputs.min():.0f}. "
-            "It truncates prompts, or the tokenizer is not the model's."
+            f"had {count:,.0f} prompts counted short. "
+            "The server truncates them, or the tokenizer is not the model's."
         )
     else:
         return Check("Equal work", True, "The server counted the tokens that were asked for.")
     return Check("Equal work", False, f"{who} {fault}")
 
 
-def fresh_prompts(who: str, load: Load, workload: Synthetic | Restore) -> Check:
-    cached = column(load.requests, "cached_tokens")
-    known = cached[~np.isnan(cached)]
-    allowed = min(SHARED_TOKENS[workload.api], workload.input_tokens) + 0.02 * workload.input_tokens
-    if len(known) and known.mean() > allowed:
-        detail = (
-            f"{who} found {known.mean():.0f} tokens of each new prompt already cached. "
-            "The engine's cache or its counts are wrong."
-        )
-        return Check("Fresh prompts", False, detail)
-    evidence = "and none was found cached" if len(known) else "though the server counts no hits"
-    return Check("Fresh prompts", True, f"Every run had prompts of its own, {evidence}.")
+def fresh_prompts(who: str, load: Load, api: str) -> Check:
+    """Some hits are the workload's own: a shared prefix, or an earlier turn."""
+    totals, name = load.totals, "Fresh prompts"
+    if totals["unearned_hits"] > SHARED_TOKENS[api] * totals["ok"] + 0.02 * totals["input_tokens"]:
+        each = totals["unearned_hits"] / totals["ok"]
+        detail = f"{who} found {each:.0f} tokens of each new prompt already cached."
+        return Check(name, False, f"{detail} The engine's cache or its counts are wrong.")
+    counted = not math.isnan(totals["cached_tokens"])
+    evidence = "and no others were found cached" if counted else "though the server counts no hits"
+    return Check(name, True, f"Every run had prompts of its own, {evidence}.")
 
 
-def client_kept_up(who: str, runs: Sequence[Load], level: int, judged: Iterable[Metric]) -> Check:
-    way_out = "Give the client a core of its own, or lower the concurrency."
-    late = np.concatenate([column(run.requests, "send_lag") for run in runs])
-    idle = float(late.sum()) / (level * sum(run.seconds for run in runs))
-    if late.mean() > LAG_SECONDS and idle > LAG_SHARE:
-        detail = f"{who} sent requests {show(late.mean(), Unit.SECONDS)} late on average. {way_out}"
-        return Check("The client kept up", False, detail)
+def client_kept_up(who: str, runs: Sequence[Load], level: Level, judged: Iterable[Metric]) -> Check:
+    def lagged(how: str) -> Check:
+        way_out = 'Give it cores of its own and more "processes", or lower the load.'
+        return Check("The client kept up", False, f"{who} {how}. {way_out}")
+
+    late = sum(run.totals["send_lag"] for run in runs)
+    sent = sum(run.totals["ok"] + run.totals["failed"] for run in runs)
+    # With a concurrency, being late leaves a place empty. With a rate, it moves the arrivals.
+    capacity = (level.concurrency or sent) * sum(run.seconds for run in runs)
+    if late > LAG_SECONDS * sent and late > LAG_SHARE * capacity:
+        return lagged(f"sent requests {show(late / sent, Unit.SECONDS)} late on average")
     for metric in judged:
         if metric.timing and (shifts := [it for run in runs if (it := _shift(metric, run))]):
             value, moved = np.mean(shifts, axis=0)
             if moved > LAG_SECONDS and moved > LAG_SHARE * value:
-                detail = (
-                    f"{who} read late enough to move {metric.name} by {show(moved, Unit.SECONDS)}."
-                )
-                return Check("The client kept up", False, f"{detail} {way_out}")
+                return lagged(f"lagged enough to move {metric.name} by {show(moved, Unit.SECONDS)}")
     return Check("The client kept up", True, "Its lag could move no judged value by 5 ms and 2%.")
 
 
 def _shift(metric: Metric, run: Load) -> tuple[float, float] | None:
     """The metric, and how far lag could have moved it either way."""
-    assert metric.timing is not None
-    timings = samples.timings(metric.timing, run.requests)
-    if not np.isfinite(value := samples.statistic(metric, timings)):
+    if not math.isfinite(value := samples.value(metric, run)):
         return None
-    doubts = samples.timing_doubts(metric.timing, run.requests)
-    ends = (samples.statistic(metric, timings + sign * doubts) for sign in (-1, 1))
-    return value, max(abs(end - value) for end in ends)
+    ends = (samples.statistic(metric, end) for end in run.doubted.get(metric.timing or "", ()))
+    return value, max((abs(end - value) for end in ends), default=0.0)

@@ -1,21 +1,35 @@
 """From raw records to a metric. Unknown is NaN, and a failed request takes for ever."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 
-from seatrial import metrics
 from seatrial.evidence.requests import Floats, column, succeeded
-from seatrial.metrics import Metric
+from seatrial.judge import distribution
+from seatrial.judge.distribution import Distribution
+from seatrial.metrics import LOAD, Metric
+from seatrial.plan.workloads import Slo
+
+LAG_SECONDS = 0.005
+SHORTEST_INPUT = 0.95
+_MOST_ERRORS = 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Load:
-    requests: pa.Table
-    seconds: float
+    """All that is judged of some requests. These merge, so memory need not grow with a run."""
+
+    totals: dict[str, float]
+    timings: dict[str, Distribution]
+    doubted: dict[str, tuple[Distribution, Distribution]]
+    """Where the client lagged: the timing at its least and at its most."""
+    errors: Counter[str]
+    seconds: float = 0.0
+    stall: float = 0.0
     at: float = 0.0
     """Its middle, on the trial's clock."""
 
@@ -32,23 +46,116 @@ class Tally:
 Sample = Load | Tally
 
 
-def pool(samples: Sequence[Sample]) -> Sample:
-    """Requests are merged, so that a percentile is never an average of percentiles."""
-    if loads := [sample for sample in samples if isinstance(sample, Load)]:
-        return Load(
-            pa.concat_tables(load.requests for load in loads),
-            sum(load.seconds for load in loads),
-            sum(load.at for load in loads) / len(loads),
+def of_requests(
+    requests: pa.Table, slo: Slo | None = None, seconds: float = 0, stall: float = 0, at: float = 0
+) -> Load:
+    ok = succeeded(requests)
+    read = {
+        name: column(requests, name)
+        for name in requests.column_names
+        if name not in ("index", "sent", "gaps", "error")
+    }
+    paced = ok & (read["streamed"] > 0) & ~(read["output_tokens"] <= 1)
+    steps = np.where(paced, read["output_tokens"] - 1, 1)
+    each = {
+        "ttft": read["ttft"],
+        "answer_ttft": read["answer_ttft"],
+        "latency": read["latency"],
+        "tpot": np.where(paced, (read["latency"] - read["ttft"]) / steps, 0),
+    }
+    whole_lag = read["ttft_lag"] + read["read_lag"]
+    doubts = {"ttft": read["ttft_lag"], "tpot": read["read_lag"] / steps}
+    pairs = {
+        name: (np.where(ok, values, np.inf)[kept], doubts.get(name, whole_lag)[kept])
+        for name, values in each.items()
+        for kept in [paced | ~ok if name == "tpot" else slice(None)]
+    }
+    pairs["itl"] = _gaps(requests, ok, read["read_lag"])
+    longest = {"itl": float(np.fmax.reduce(read["longest_gap"], initial=-np.inf))}
+
+    good = ok.copy()
+    for name, limit in slo.model_dump(exclude_none=True).items() if slo else []:
+        good &= each[name] <= limit
+    done = {name: values[ok] for name, values in read.items()}
+    totals = {
+        "ok": ok.sum(),
+        "failed": len(ok) - ok.sum(),
+        "good": good.sum() if slo else math.nan,
+        "retried": read["retries"].sum(),
+        "send_lag": read["send_lag"].sum(),
+        **{name: done[name].sum() for name in ("input_tokens", "output_tokens", "cached_tokens")},
+        "wrong_outputs": (done["output_tokens"] != done["asked_output"]).sum(),
+        "short_inputs": (done["input_tokens"] < SHORTEST_INPUT * done["asked_input"]).sum(),
+        "known_cached": np.nansum(done["cached_tokens"]),
+        "unearned_hits": np.fmax(done["cached_tokens"] - done["reusable"], 0).sum(),
+    }
+    return Load(
+        {name: float(total) for name, total in totals.items()},
+        {name: distribution.of(it, longest.get(name, -np.inf)) for name, (it, _) in pairs.items()},
+        {
+            name: (distribution.of(values - doubt), distribution.of(values + doubt))
+            for name, (values, doubt) in pairs.items()
+            if doubt.max(initial=0) > LAG_SECONDS
+        },
+        Counter(requests["error"].drop_null().to_pylist()),
+        seconds,
+        stall,
+        at,
+    )
+
+
+def _gaps(requests: pa.Table, ok: np.ndarray, lag: Floats) -> tuple[Floats, Floats]:
+    lists = requests["gaps"].combine_chunks()
+    counts, gaps = np.diff(lists.offsets.to_numpy()), lists.flatten().to_numpy(zero_copy_only=False)
+    kept, failed = np.repeat(ok, counts), np.full(len(ok) - int(ok.sum()), np.inf)
+    doubts = np.repeat(lag, counts)[kept]
+    return np.concatenate([gaps[kept], failed]), np.concatenate([doubts, np.zeros_like(failed)])
+
+
+def merge(loads: Sequence[Load]) -> Load:
+    """So that a percentile is never an average of percentiles."""
+    if len(loads) == 1:
+        return loads[0]
+    errors: Counter[str] = Counter()
+    for load in loads:
+        errors.update(load.errors)
+
+    def bound(name: str, side: int) -> Distribution:
+        return distribution.merge(
+            it.doubted[name][side] if name in it.doubted else it.timings[name] for it in loads
         )
+
+    return Load(
+        {name: sum(it.totals[name] for it in loads) for name in loads[0].totals},
+        {name: distribution.merge(it.timings[name] for it in loads) for name in loads[0].timings},
+        {
+            name: (bound(name, 0), bound(name, 1))
+            for name in {n for it in loads for n in it.doubted}
+        },
+        Counter(dict(errors.most_common(_MOST_ERRORS))),
+        sum(it.seconds for it in loads),
+        max(it.stall for it in loads),
+        sum(it.at for it in loads) / len(loads),
+    )
+
+
+def pool(samples: Sequence[Sample]) -> Sample:
+    if loads := [sample for sample in samples if isinstance(sample, Load)]:
+        return merge(loads)
     tallies = [sample.values for sample in samples if isinstance(sample, Tally)]
-    return Tally({name: sum(it[name] for it in tallies) / len(tallies) for name in tallies[0]})
+    names = [name for name in tallies[0] if all(name in it for it in tallies)]
+    return Tally({name: sum(it[name] for it in tallies) / len(tallies) for name in names})
 
 
 def summary(sample: Sample, extra: Sequence[Metric] = ()) -> dict[str, float]:
     """The usual metrics and any others asked for, less those with no finite value."""
     if isinstance(sample, Tally):
-        return sample.values
-    values = {metric.name: value(metric, sample) for metric in [*metrics.LOAD.usual, *extra]}
+        values = sample.values
+    else:
+        values = {metric.name: value(metric, sample) for metric in [*LOAD.usual, *extra]}
+        if values["answer_ttft.mean"] == values["ttft.mean"]:  # The model does not reason.
+            asked = {metric.name for metric in extra}
+            values = {key: it for key, it in values.items() if key in asked or "answer" not in key}
     return {name: found for name, found in values.items() if math.isfinite(found)}
 
 
@@ -56,66 +163,27 @@ def value(metric: Metric, sample: Sample) -> float:
     if isinstance(sample, Tally):
         return sample.values.get(metric.name, math.nan)
     if metric.timing:
-        return statistic(metric, timings(metric.timing, sample.requests))
-    ok = succeeded(sample.requests)
-    done = int(ok.sum())
-
-    def total(name: str) -> float:
-        return float(column(sample.requests, name)[ok].sum())
-
-    match metric.name:
-        case "throughput":
-            return _ratio(total("output_tokens"), sample.seconds)
-        case "request_rate":
-            return _ratio(done, sample.seconds)
-        case "hit_rate":
-            return _ratio(total("cached_tokens"), total("input_tokens"))
-        case "requests.ok":
-            return done
-        case "requests.failed":
-            return len(ok) - done
-        case "error_rate":
-            return _ratio(len(ok) - done, len(ok))
-    raise KeyError(metric.name)
-
-
-def timings(timing: str, requests: pa.Table) -> Floats:
-    ok = succeeded(requests)
-    if timing == "itl":
-        gaps = requests["gaps"].filter(ok).combine_chunks().flatten().to_numpy(zero_copy_only=False)
-        return np.concatenate([gaps, np.full(len(ok) - int(ok.sum()), np.inf)])
-    if timing == "tpot":
-        steps = column(requests, "output_tokens") - 1
-        decoding = column(requests, "latency") - column(requests, "ttft")
-        values = decoding / np.where(steps > 0, steps, np.nan)
-    else:
-        values = column(requests, timing)
-    return np.where(ok, values, np.inf)
-
-
-def timing_doubts(timing: str, requests: pa.Table) -> Floats:
-    """For each of `timings`, the most by which the client's lag could have moved it."""
-    ok = succeeded(requests)
-    doubts = column(requests, "ttft_lag" if timing == "ttft" else "read_lag")
-    if timing == "itl":
-        counts = requests["gaps"].combine_chunks().value_lengths().to_numpy()
-        return np.concatenate([np.repeat(doubts[ok], counts[ok]), doubts[~ok]])
-    if timing == "tpot":
-        return doubts / np.fmax(column(requests, "output_tokens") - 1, 1)
-    return doubts
-
-
-def statistic(metric: Metric, values: Floats) -> float:
-    if not len(values) or np.isnan(values).any():
-        return math.nan
-    if metric.quantile is None:
-        return float(values.max() if metric.name.endswith(".max") else values.mean())
-    # NumPy's linear method, written out because it makes NaN of an infinite neighbour.
-    rank = metric.quantile * (len(values) - 1)
-    ranks = [math.floor(rank), math.ceil(rank)]
-    below, above = np.partition(values, ranks)[ranks].tolist()
-    return float(above if math.isinf(above) else below + (above - below) * (rank - ranks[0]))
-
-
-def _ratio(top: float, bottom: float) -> float:
+        return statistic(metric, sample.timings[metric.timing])
+    totals, seconds = sample.totals, sample.seconds
+    sent = totals["ok"] + totals["failed"]
+    top, bottom = {
+        "throughput": (totals["output_tokens"], seconds),
+        "request_rate": (totals["ok"], seconds),
+        "goodput": (totals["good"], seconds),
+        "slo_rate": (totals["good"], sent),
+        "stall.max": (sample.stall, 1),
+        "hit_rate": (totals["cached_tokens"], totals["input_tokens"]),
+        "requests.ok": (totals["ok"], 1),
+        "requests.failed": (totals["failed"], 1),
+        "requests.retried": (totals["retried"], 1),
+        "error_rate": (totals["failed"], sent),
+    }.get(metric.name, (math.nan, 1))
     return top / bottom if bottom else math.nan
+
+
+def statistic(metric: Metric, timings: Distribution) -> float:
+    if not timings.count or math.isnan(timings.largest):
+        return math.nan
+    if metric.quantile is not None:
+        return timings.quantile(metric.quantile)
+    return timings.largest if metric.name.endswith(".max") else timings.total / timings.count

@@ -1,94 +1,123 @@
 """The measurements that one judgement rests on: a step of a comparison, a soak, or probes."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
-from seatrial.evidence.records import Evidence, Fault, Probed, Run, Turn
+from seatrial.evidence.records import Evidence, Probed, Record, Run, Turn
 from seatrial.evidence.verdict import Check
 from seatrial.judge import load_validity, samples, storage_validity
-from seatrial.judge.samples import Load, Sample
+from seatrial.judge.samples import Load, Sample, Tally
+from seatrial.plan.schema import Plan
 from seatrial.plan.targets import Source
-from seatrial.plan.workloads import Restore
+from seatrial.plan.workloads import Restore, Synthetic
+
+_R = TypeVar("_R", bound=Record)
+# So that the verdict and the report read each table of a long soak once between them.
+_LOADS: WeakKeyDictionary[Evidence, dict[int, Load]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Series:
     evidence: Evidence
+    plan: Plan
+    """Without the arms rejected before this."""
     gate: str
     candidate: str | None = None
 
-    def _has(self, turn: Turn) -> bool:
-        return (turn.gate, turn.candidate) == (self.gate, self.candidate)
+    def of(self, kind: type[_R]) -> list[_R]:
+        def ours(turn: Turn) -> bool:
+            return (turn.gate, turn.candidate) == (self.gate, self.candidate)
+
+        return [it for it in self.evidence.of(kind) if ours(getattr(it, "turn"))]  # noqa: B009
 
     @cached_property
     def runs(self) -> list[Run]:
-        return [run for run in self.evidence.of(Run) if self._has(run.turn)]
+        return self.of(Run)
 
     @cached_property
-    def probes(self) -> list[Probed]:
-        return [probe for probe in self.evidence.of(Probed) if self._has(probe.turn)]
-
-    @cached_property
-    def faults(self) -> list[Fault]:
-        return [fault for fault in self.evidence.of(Fault) if self._has(fault.turn)]
+    def _fills(self) -> dict[tuple[Turn, str], Run]:
+        return {(run.turn, run.workload): run for run in self.runs if run.phase == "fill"}
 
     def load(self, run: Run) -> Load:
-        return Load(self.evidence.requests[run.number], run.seconds, run.at - run.seconds / 2)
+        loads = _LOADS.setdefault(self.evidence, {})
+        if run.number not in loads:
+            slo, middle = self.plan.workloads[run.workload].slo, run.at - run.seconds / 2
+            table = self.evidence.requests[run.number]
+            loads[run.number] = samples.of_requests(table, slo, run.seconds, run.stall, middle)
+        return loads[run.number]
+
+    def _with_fill(self, run: Run) -> Load:
+        """A restore's metrics cover the wake alone, but a failed fill is still an error."""
+        load, fill = self.load(run), self._fills.get((run.turn, run.workload))
+        if not fill or run.phase != "measure" or not (lost := self.load(fill).totals["failed"]):
+            return load
+        totals = load.totals | {"failed": load.totals["failed"] + lost}
+        return replace(load, totals=totals, errors=load.errors + self.load(fill).errors)
+
+    def loads(self, source: Source, arm: str) -> list[Load]:
+        """One for each round, in order."""
+        wanted = (source.phase, source.name, str(source.level), arm)
+        runs = (it for it in self.runs if (it.phase, it.workload, it.level, it.turn.arm) == wanted)
+        return list(map(self._with_fill, runs))
 
     def samples(self, source: Source, arm: str) -> list[Sample]:
-        """One for each round, in order."""
         if source.scope == "load":
-            wanted = ("measure", source.name, source.level, arm)
-            return [
-                self.load(run)
-                for run in self.runs
-                if (run.phase, run.workload, run.level, run.turn.arm) == wanted
-            ]
-        probes = [it for it in self.probes if (it.name, it.turn.arm) == (source.name, arm)]
-        return [samples.Tally(probe.result.values) for probe in probes]
+            return list(self.loads(source, arm))
+        probes = (it for it in self.of(Probed) if (it.name, it.turn.arm) == (source.name, arm))
+        return [Tally(probe.result.values) for probe in probes]
 
     def checks(self) -> Iterator[Check]:
         """Those that a single run can break for good, so that a trial may stop at the first."""
-        plan = self.evidence.plan
-        for probe in self.probes:
+        for probe in self.of(Probed):
             if probe.result.cold:
                 yield storage_validity.probe_was_physical(probe.result.cold)
-        fills = {(run.turn, run.workload): run for run in self.runs if run.phase == "fill"}
-        restored: dict[str, tuple[Run, list[float]]] = {}
-        noise: list[float] = []
         for run in self.runs:
             yield from self._run_checks(run)
-            if run.phase == "fill" or not isinstance(plan.workloads[run.workload], Restore):
-                continue
-            if not (fill := fills.get((run.turn, run.workload))):
-                yield Check("Complete", False, f"Run {run.number} woke what was never filled.")
-                continue
-            gaps = storage_validity.logprob_gaps(fill, run, self.load(run))
-            if plan.storage(run.turn.arm):
-                restored.setdefault(run.turn.arm, (run, []))[1].extend(gaps)
-            elif run.turn.arm != self.candidate:  # An arm on trial does not set its own bar.
-                noise += gaps
-        for run, gaps in restored.values():
-            yield storage_validity.restored_right(run, gaps, noise)
+
+    def kv_checks(self) -> Iterator[Check]:
+        """These need the whole series, since the allowance follows from its noise."""
+        gaps: dict[str, list[float]] = defaultdict(list)
+        contrast: dict[str, list[float]] = defaultdict(list)
+        noise: list[float] = []
+        restored = {}
+        for run in self.runs:
+            arm, fill = run.turn.arm, self._fills.get((run.turn, run.workload))
+            if run.phase == "fill":
+                contrast[arm] += storage_validity.contrasts(run)
+            elif fill and self.plan.storage(arm):
+                restored[arm] = run
+                gaps[arm] += storage_validity.logprob_gaps(fill, run)
+            elif fill and arm != self.candidate:  # An arm on trial does not set its own bar.
+                noise += storage_validity.logprob_gaps(fill, run)
+        for arm, run in restored.items():
+            yield storage_validity.restored_right(run, gaps[arm], noise, contrast[arm])
 
     def _run_checks(self, run: Run) -> Iterator[Check]:
-        plan, load = self.evidence.plan, self.load(run)
-        workload, filling = plan.workloads[run.workload], run.phase == "fill"
+        load, workload = self.load(run), self.plan.workloads[run.workload]
         who = f'Workload "{run.workload}" on arm "{run.turn.arm}"'
-        output_tokens = 1 if filling else workload.output_tokens
-        yield load_validity.token_counts(who, load, workload.input_tokens, output_tokens)
-        if filling or not isinstance(workload, Restore):
-            yield load_validity.fresh_prompts(who, load, workload)
-        if filling:
-            return
-        if len(load.requests) != (planned := workload.requests_at(run.level)):
-            yield Check("Complete", False, f"{who} has {len(load.requests)} of {planned} requests.")
-        if isinstance(workload, Restore):
-            claimed = plan.storage(run.turn.arm)
-            for storage in claimed:
-                if run.reads:
-                    device = run.reads.devices[storage.path]
-                    yield storage_validity.placement(run.turn.arm, storage, device)
-            shared = load_validity.SHARED_TOKENS[workload.api]
-            yield storage_validity.cold_restore(run, load, claimed, shared)
+        if (sent := load.totals["ok"] + load.totals["failed"]) != run.planned or (
+            isinstance(workload, Synthetic) and sent < workload.requests
+        ):
+            yield Check("Complete", False, f"{who} has {sent:.0f} of {run.planned} requests.")
+        yield load_validity.token_counts(who, load)
+        if isinstance(workload, Restore) or workload.fresh:
+            yield load_validity.fresh_prompts(who, load, workload.api)
+        if workload.background and run.phase != "fill":
+            ok, failed = run.background or [0, 1]
+            detail = f"{who} ran beside {ok:,} background requests, and {failed:,} more failed."
+            yield Check("The background ran", failed <= ok / 100, detail)
+        if isinstance(workload, Restore) and run.phase == "measure" and load.totals["ok"]:
+            yield from self._cold_checks(run, load_validity.SHARED_TOKENS[workload.api])
+
+    def _cold_checks(self, run: Run, shared_tokens: int) -> Iterator[Check]:
+        if (run.turn, run.workload) not in self._fills:
+            yield Check("Complete", False, f"Run {run.number} woke what was never filled.")
+        claimed = self.plan.storage(run.turn.arm)
+        for storage in claimed:
+            if device := run.wake and run.wake.reads.devices.get(storage.path):
+                yield storage_validity.placement(run.turn.arm, storage, device)
+        yield storage_validity.cold_restore(run, self._with_fill(run), claimed, shared_tokens)

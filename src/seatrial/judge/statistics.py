@@ -28,15 +28,15 @@ def mean(samples: Floats) -> Interval:
     centre, count = float(samples.mean()), len(samples)
     if count < 2:
         return Interval(centre)
-    margin = _t(count - 1) * float(samples.std(ddof=1)) / math.sqrt(count)
-    return Interval(centre, centre - margin, centre + margin)
+    reach = margin(float(samples.std(ddof=1)), count)
+    return Interval(centre, centre - reach, centre + reach)
 
 
 def samples_to_decide(samples: Floats, limit: float) -> int | None:
     """How many would put the interval clear of the limit, if the mean and spread held."""
     gap, spread = abs(float(samples.mean()) - limit), float(samples.std(ddof=1))
     counts = range(len(samples) + 1, MAX_PAIRS + 1)
-    return next((n for n in counts if _t(n - 1) * spread / math.sqrt(n) < gap), None)
+    return next((n for n in counts if margin(spread, n) < gap), None)
 
 
 def share(hits: Floats, totals: Floats) -> Interval:
@@ -70,5 +70,21 @@ def trend(times: Floats, values: Floats, span: float) -> Interval:
     slope = float(times @ values) / leverage
     freedom = len(times) - 2
     error = math.sqrt(float(np.square(values - slope * times).sum()) / freedom / leverage)
-    margin = _t(freedom) * error
-    return Interval(slope * span, (slope - margin) * span, (slope + margin) * span)
+    reach = _t(freedom) * error
+    return Interval(slope * span, (slope - reach) * span, (slope + reach) * span)
+
+
+def robust_trend(times: Floats, values: Floats, span: float) -> Interval:
+    """The same by Theil and Sen: the median slope between two points, with Kendall's interval."""
+    first, second = np.triu_indices(count := len(times), 1)
+    changes = np.sort((values[second] - values[first]) / (times[second] - times[first])) * span
+    reach = float(ndtri(1 - ALPHA)) * math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
+    outside = max(0, math.floor((len(changes) - reach) / 2) - 1)
+    return Interval(
+        float(np.median(changes)), float(changes[outside]), float(changes[-1 - outside])
+    )
+
+
+def margin(noise: float, pairs: int) -> float:
+    """Half the width of the interval that so many pairs would give."""
+    return _t(pairs - 1) * noise / math.sqrt(pairs) if pairs > 1 else math.inf

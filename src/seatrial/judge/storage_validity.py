@@ -1,12 +1,12 @@
 """Was it the claimed storage that was read, physically, and did the right bytes come back?"""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from seatrial.evidence.probes import ColdRead
 from seatrial.evidence.records import Run
-from seatrial.evidence.requests import column, succeeded
 from seatrial.evidence.storage import Device, Reads
 from seatrial.evidence.verdict import Check
 from seatrial.judge.samples import Load
@@ -15,9 +15,23 @@ from seatrial.units import Unit, show
 
 LEAST_READ = 0.9
 LEAST_RESTORED = 0.75
+LEAST_SHARE = 0.05
 NOISE_FACTOR = 3
 # How far a first token's log-probability may move when the same sums are taken in another order.
 LOGPROB_FLOORS = {"float32": 0.002, "float16": 0.06, "bfloat16": 0.3, "fp8": 0.6}
+
+_NO_COUNT = (
+    "the server gave no count of cached tokens. "
+    "Start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report."
+)
+_NOT_THE_ENGINE = (
+    "The device was read, but not by the engine's processes. "
+    'If a separate cache server reads for it, set "any_reader: true" on that storage.'
+)
+_FROM_MEMORY = (
+    'The engine served it from memory or another device. Make "engine.reset" empty its '
+    'RAM tier, or set "kv_dtype" if its KV is narrower than the model\'s.'
+)
 
 
 def placement(arm: str, storage: Storage, device: Device) -> Check:
@@ -56,60 +70,69 @@ def probe_was_physical(cold: ColdRead) -> Check:
 
 
 def cold_restore(run: Run, load: Load, claimed: Sequence[Storage], shared_tokens: int) -> Check:
-    who, ok = f'Arm "{run.turn.arm}"', succeeded(load.requests)
-    cached, inputs = (column(load.requests, name)[ok] for name in ("cached_tokens", "input_tokens"))
-
-    def found(holds: bool, detail: str) -> Check:
-        return Check("Cold reads", holds, f"{who} {detail}", run.turn.arm)
-
-    if not claimed:
-        if np.nansum(cached) > shared_tokens * len(cached):
-            return found(
-                False,
-                f"names no storage, yet {np.nansum(cached):,.0f} tokens came from a cache after "
-                'the reset. Name where they are kept in "storage", so that it can be made cold.',
-            )
-        if np.isnan(cached).any():
-            return found(True, "names no storage, and the server gives no count of cached tokens.")
-        return found(True, "names no storage, and recomputed every prompt.")
-
-    paths = ", ".join(storage.path for storage in claimed)
-    if np.isnan(cached).any():
-        return found(
-            False,
-            f"claims {paths}, but the server gave no count of cached tokens. "
-            "Start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report.",
-        )
-    if cached.sum() < LEAST_RESTORED * inputs.sum():
-        return found(
-            False,
-            f"claims {paths}, but restored only {cached.sum():,.0f} of {inputs.sum():,.0f} tokens. "
-            "Check that the engine's cache is on, points there, and holds every conversation.",
-        )
-    if run.reads is None or run.server.kv_bytes_per_token is None:
-        return found(False, f"claims {paths}, but its reads were not counted.")
-    needed = float(cached.sum()) * run.server.kv_bytes_per_token
-    read = physical_bytes(run.reads, any_reader=any(storage.any_reader for storage in claimed))
-    detail = f"read {_size(read)} from {paths}"
-    if read >= LEAST_READ * needed:
-        return found(True, f"{detail}, where a cold restore needs {_size(needed)}.")
-    if physical_bytes(run.reads, any_reader=True) >= LEAST_READ * needed:
-        way_out = (
-            "The device was read, but not by the engine's processes. "
-            'If a separate cache server reads for it, set "any_reader: true" on that storage.'
-        )
+    if claimed:
+        holds, detail = _read_from(run, load, claimed)
+    elif (cached := load.totals["known_cached"]) > shared_tokens * load.totals["ok"]:
+        holds, detail = False, (
+            f"names no storage, yet {cached:,.0f} tokens came from a cache after the reset. "
+            'Name where they are kept in "storage", so that it can be made cold.'
+        )  # fmt: skip
+    elif np.isnan(load.totals["cached_tokens"]):
+        # A warm baseline only makes the candidate look worse.
+        holds = run.turn.candidate not in (None, run.turn.arm)
+        detail = f"names no storage, and {_NO_COUNT}"
     else:
-        way_out = (
-            'The engine served it from memory or another device. Make "engine.reset" empty its '
-            'RAM tier, or set "kv_dtype" if its KV is narrower than the model\'s.'
+        holds, detail = True, "names no storage, and recomputed every prompt."
+    return Check("Cold reads", holds, f'Arm "{run.turn.arm}" {detail}', run.turn.arm)
+
+
+def _read_from(run: Run, load: Load, claimed: Sequence[Storage]) -> tuple[bool, str]:
+    paths = ", ".join(storage.path for storage in claimed)
+    cached, inputs = load.totals["cached_tokens"], load.totals["input_tokens"]
+    if np.isnan(cached):
+        return False, f"claims {paths}, but {_NO_COUNT}"
+    # A conversation whose fill failed is counted as an error, and has nothing to restore.
+    if cached < LEAST_RESTORED * inputs * load.totals["ok"] / (
+        load.totals["ok"] + load.totals["failed"]
+    ):
+        return False, (
+            f"claims {paths}, but restored only {cached:,.0f} of {inputs:,.0f} tokens. "
+            "Check that the engine's cache is on, points there, and holds every conversation."
         )
-    return found(False, f"{detail}, but a cold restore needs {_size(needed)}. {way_out}")
+    if run.wake is None or run.server.kv_bytes_per_token is None:
+        return False, f"claims {paths}, but its reads were not counted."
+    wake, needed = run.wake, cached * run.server.kv_bytes_per_token
+    read = physical_bytes(wake.reads, any_reader=any(storage.any_reader for storage in claimed))
+    detail = f"read {_size(read)} from {paths}"
+    if read < LEAST_READ * needed:
+        elsewhere = physical_bytes(wake.reads, any_reader=True) >= LEAST_READ * needed
+        way_out = _NOT_THE_ENGINE if elsewhere else _FROM_MEMORY
+        return False, f"{detail}, but a cold restore needs {_size(needed)}. {way_out}"
+    if wake.stored < LEAST_READ * needed:
+        return False, (
+            f"claims {paths}, which holds {_size(wake.stored)} of the {_size(needed)} restored. "
+            "The engine keeps its KV somewhere else."
+        )
+    for path, device in wake.reads.devices.items():
+        if (share := wake.reads.by_device.get(device.id, read)) < LEAST_SHARE * needed:
+            return False, f"claims {path}, but read only {_size(share)} of {_size(needed)} from it."
+    if wake.idle_rate * run.seconds > (1 - LEAST_READ) * needed:
+        return False, (
+            f"shares {paths} with something that reads {show(wake.idle_rate, Unit.BANDWIDTH)}, "
+            "so the engine's own reads cannot be told apart. Stop the other reader."
+        )
+    return True, f"{detail}, where a cold restore needs {_size(needed)}."
 
 
-def logprob_gaps(fill: Run, wake: Run, load: Load) -> list[float]:
+def logprob_gaps(fill: Run, wake: Run) -> list[float]:
     """For each conversation that woke, how far its first token strayed from the fill's."""
-    woken = column(load.requests, "index")[succeeded(load.requests)].astype(int)
-    return [_gap(fill.first_logprobs[index], wake.first_logprobs[index]) for index in woken]
+    both = fill.first_logprobs.keys() & wake.first_logprobs.keys()
+    return [_gap(fill.first_logprobs[index], wake.first_logprobs[index]) for index in both]
+
+
+def contrasts(fill: Run) -> list[float]:
+    """The same gap between different conversations: what another's KV would look like."""
+    return [_gap(*pair) for pair in pairwise(fill.first_logprobs.values())]
 
 
 def _gap(one: dict[str, float], other: dict[str, float]) -> float:
@@ -123,21 +146,24 @@ def _gap(one: dict[str, float], other: dict[str, float]) -> float:
     )
 
 
-def restored_right(run: Run, gaps: Sequence[float], noise: Sequence[float]) -> Check:
-    """`noise` is the same gap, measured on an arm that recomputes."""
-    who = f'Arm "{run.turn.arm}"'
-    if np.isnan(gaps).any():
-        detail = f"{who} gave no log-probabilities to compare, or a fill request failed."
-        return Check("Restored KV is right", False, detail, run.turn.arm)
+def restored_right(run: Run, gaps: list[float], noise: list[float], contrast: list[float]) -> Check:
+    """`noise` is the same gap on an arm that recomputes, and `contrast` is from `contrasts`."""
     floor = LOGPROB_FLOORS.get(run.server.dtype or "", LOGPROB_FLOORS["bfloat16"])
-    allowed = max(floor, NOISE_FACTOR * float(np.nanmax([0.0, *noise])))
-    holds = max(gaps, default=0) <= allowed
-    detail = (
-        f"{who}: first-token log-probabilities differ from recompute by at most "
-        f"{max(gaps, default=0):.2g}, and {allowed:.2g} is allowed."
+    allowed, worst = (
+        max(floor, NOISE_FACTOR * float(np.nanmax([0.0, *noise]))),
+        max(gaps, default=0),
     )
-    cause = "" if holds else " The cache returns wrong KV."
-    return Check("Restored KV is right", holds, detail + cause, run.turn.arm)
+    detail = f"first-token log-probabilities differ from recompute by at most {worst:.2g}"
+    holds = False
+    if np.isnan(gaps).any():
+        detail = "the server gave no log-probabilities to compare."
+    elif worst > allowed:
+        detail += f", and {allowed:.2g} is allowed. The cache returns wrong KV."
+    elif contrast and max(contrast) <= allowed:
+        detail += ", but different conversations differ as little, so wrong KV would not show."
+    else:
+        holds, detail = True, f"{detail}, and {allowed:.2g} is allowed."
+    return Check("Restored KV is right", holds, f'Arm "{run.turn.arm}": {detail}', run.turn.arm)
 
 
 def _size(size: float) -> str:

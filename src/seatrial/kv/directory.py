@@ -36,7 +36,8 @@ class DirectoryTier:
         self._path, self._budget, self._block_size = path, budget, block_size
         self._stride = directio.aligned(block_size)
         self._run_blocks = max(1, _RUN_BYTES // self._stride)
-        self._slots = max(1, min(_SEGMENT_BYTES, budget // _SEGMENTS_AT_LEAST) // self._stride)
+        self._most_slots = max(1, min(_SEGMENT_BYTES, budget // _SEGMENTS_AT_LEAST) // self._stride)
+        self._slots = 2
         self._places: dict[bytes, _Place] = {}
         self._segments: dict[Path, Segment] = {}
         self._writers: list[SegmentWriter] = []  # The last is being filled.
@@ -44,6 +45,9 @@ class DirectoryTier:
         # Reads never wait for the second lock, which is held across file operations.
         self._index_lock, self._writer_lock = Lock(), Lock()
         folder.claim(path)
+        with folder.locked(path):
+            for victim in folder.surplus(path, budget, spare=()) or []:
+                victim.delete()
         self._load()
         self._read_pool = ThreadPoolExecutor(_READERS, "seatrial-read")
         self._write_pool = ThreadPoolExecutor(_WRITERS, "seatrial-write")
@@ -108,8 +112,11 @@ class DirectoryTier:
         self.counters.add("read_bytes", filled * self._block_size)
         return sound
 
-    def write(self, blocks: Sequence[Block]) -> None:
-        spare = set(self._files([block.digest for block in blocks]))
+    def write(self, blocks: Sequence[Block], chain: Sequence[bytes]) -> None:
+        spare = set(self._files(chain))
+        for path in spare:
+            if not path.exists():  # Another process has evicted it.
+                self._forget(path)
         new = [block for block in blocks if block.digest not in self._places]
         started: list[Future[None]] = []
         start = 0
@@ -122,6 +129,7 @@ class DirectoryTier:
                 start += count
         except OSError as error:
             self._note_loss(error)
+        self.counters.add("refused_blocks", len(new) - start)
         for future in started:
             future.result()
 
@@ -129,7 +137,7 @@ class DirectoryTier:
         with self._writer_lock:
             writer = self._writers[-1] if self._writers else None
             if writer is None or writer.taken == writer.slots or not writer.segment.path.exists():
-                writer = self._start_segment(spare)
+                writer = self._start_segment(wanted, spare)
                 if writer is None:
                     return None
             slot, count = writer.taken, min(wanted, self._run_blocks, writer.slots - writer.taken)
@@ -137,31 +145,32 @@ class DirectoryTier:
             writer.in_flight += 1
             return writer, slot, count
 
-    def _start_segment(self, spare: set[Path]) -> SegmentWriter | None:
+    def _start_segment(self, wanted: int, spare: set[Path]) -> SegmentWriter | None:
         for finished in [writer for writer in self._writers if not writer.in_flight]:
             self._writers.remove(finished)
             finished.close()
-        spare = spare | {writer.segment.path for writer in self._writers}
-        needed = segment.footprint(self._slots * self._stride, self._block_size)
+        # Segments grow, so that many processes that write little do not reserve the budget away.
+        slots = self._slots = min(self._most_slots, max(wanted, 2 * self._slots))
+        needed = segment.footprint(slots * self._stride, self._block_size)
         with folder.locked(self._path):
             victims = folder.surplus(self._path, self._budget - needed, spare)
             if victims is None:
                 return None
             for victim in victims:
-                self._evict(victim)
-            writer = SegmentWriter(self._path, self._block_size, self._slots)
+                self.counters.add("evicted_blocks", self._forget(victim.path))
+                victim.delete()
+            writer = SegmentWriter(self._path, self._block_size, slots)
         self._writers.append(writer)
         self._segments[writer.segment.path] = writer.segment
         return writer
 
-    def _evict(self, victim: Segment) -> None:
-        victim = self._segments.pop(victim.path, victim)
+    def _forget(self, path: Path) -> int:
         with self._index_lock:
-            for digest in victim.digests:
-                if (place := self._places.get(digest)) and place.segment is victim:
+            gone = self._segments.pop(path, None)
+            for digest in gone.digests if gone else []:
+                if (place := self._places.get(digest)) and place.segment is gone:
                     del self._places[digest]
-        self.counters.add("evicted_blocks", len(victim.digests))
-        victim.delete()
+        return len(gone.digests) if gone else 0
 
     def _write_run(self, writer: SegmentWriter, run: Sequence[Block], first_slot: int) -> None:
         try:

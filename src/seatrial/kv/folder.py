@@ -54,12 +54,12 @@ def locked(folder: Path) -> Iterator[int]:
 
 
 def surplus(folder: Path, allowed: int, spare: Collection[Path]) -> list[Segment] | None:
-    """The segments to delete so that the rest fit, or None if the spared ones alone do not."""
+    """The segments to delete so that the rest fit, or None if the spared and open ones do not."""
     segments = segment.scan(folder)
     excess = sum(size for _, size in segments) - allowed
     chosen = []
     for candidate, size in segments:
-        if excess > 0 and candidate.path not in spare:
+        if excess > 0 and candidate.path not in spare and not candidate.is_open():
             chosen.append(candidate)
             excess -= size
     return chosen if excess <= 0 else None

@@ -43,13 +43,13 @@ class RamTier:
         self.counters.add("read_bytes", len(sound) * self._slots.shape[1])
         return sound
 
-    def write(self, blocks: Sequence[Block]) -> None:
-        chain = {block.digest for block in blocks}
-        self.touch([block.digest for block in blocks])
+    def write(self, blocks: Sequence[Block], chain: Sequence[bytes]) -> None:
+        spare = set(chain)
+        self.touch(chain)
         for block in blocks:
             if block.digest in self._held:
                 continue
-            if (slot := self._take_slot(spare=chain)) is None:
+            if (slot := self._take_slot(spare)) is None:
                 return
             np.copyto(self._slots[slot], np.frombuffer(block.buffer, np.uint8))
             entry = slot, block.checksum()

@@ -5,6 +5,7 @@ key and data together, so no crash or damage to either file can do worse than ca
 """
 
 import errno
+import fcntl
 import os
 import re
 import secrets
@@ -41,6 +42,15 @@ class Segment:
             index.seek(slot * RECORD.size)
             index.write(bytes(RECORD.size))
 
+    def is_open(self) -> bool:
+        """Whether a writer, in any process, still holds it."""
+        try:
+            with self.index_path.open("rb") as index:
+                fcntl.flock(index, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def delete(self) -> None:
         self.index_path.unlink(missing_ok=True)
         self.path.unlink(missing_ok=True)
@@ -74,6 +84,7 @@ class SegmentWriter:
         try:
             self._data.reserve(slots * self.segment.stride)
             self._index = os.open(self.segment.index_path, os.O_WRONLY | os.O_CREAT, 0o600)
+            fcntl.flock(self._index, fcntl.LOCK_EX)
         except OSError:
             self._data.close()
             self.segment.delete()

@@ -1,6 +1,7 @@
 """The store: blocks of one size, under the caller's keys, in tiers from fastest to slowest."""
 
 import hashlib
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +21,7 @@ from seatrial.kv.tier import Block, Counters, Tier
 
 MAX_BLOCK_SIZE = 1 << 30
 _QUEUE_BYTES = 1 << 30
+_CHAINS_REMEMBERED = 256
 
 
 class Store:
@@ -46,6 +48,7 @@ class Store:
         self._counters = Counters()
         self._queue = Condition()
         self._pending: dict[Future[int], int] = {}  # Each unfinished put's bytes.
+        self._chains: dict[bytes, list[bytes]] = {}  # By their last digest.
         self._closed = False
 
     def buffers(self, count: int) -> list[memoryview]:
@@ -73,8 +76,8 @@ class Store:
     ) -> Future[int]:
         """Stores a prefix chain, or continues the one that ends at `parent`.
 
-        The result is how many leading blocks were admitted. When the queue is full this waits,
-        or with `shed` admits none and counts them.
+        The result is how many leading blocks every persistent tier admitted. When the queue is
+        full this waits, or with `shed` admits none and counts them.
         """
         blocks = self._blocks(keys, buffers)
         size = len(blocks) * self.block_size
@@ -86,7 +89,7 @@ class Store:
                     nothing.set_result(0)
                     return nothing
                 self._queue.wait()
-            future = self._puts.submit(self._write, blocks, parent)
+            future = self._puts.submit(self._write, blocks, self._chain(blocks, parent))
             self._pending[future] = size
         future.add_done_callback(self._dequeue)
         return future
@@ -155,14 +158,23 @@ class Store:
             tier.touch(chain[:count])
         return count
 
-    def _write(self, blocks: list[Block], parent: bytes | None) -> int:
-        chain = [block.digest for block in blocks]
-        head = [] if parent is None else [_digest(parent)]
+    def _chain(self, blocks: list[Block], parent: bytes | None) -> list[bytes]:
+        """The blocks' digests after those of the recent puts that they continue."""
+        head = [] if parent is None else self._chains.pop(_digest(parent), [_digest(parent)])
+        chain = head + [block.digest for block in blocks]
+        if chain:
+            self._chains[chain[-1]] = chain
+        if len(self._chains) > _CHAINS_REMEMBERED:
+            del self._chains[next(iter(self._chains))]
+        return chain
+
+    def _write(self, blocks: list[Block], chain: list[bytes]) -> int:
         for tier in self._tiers:
-            tier.touch(head)
-            tier.write(blocks)
-            tier.touch(head + chain)
-        return _leading(chain, self._holds)
+            tier.write(blocks, chain)
+            tier.touch(chain)
+        lasting = [tier for tier in self._tiers if not isinstance(tier, RamTier)] or self._tiers
+        new = chain[len(chain) - len(blocks) :]
+        return min(_leading(new, tier.__contains__) for tier in lasting)
 
     def _dequeue(self, future: Future[int]) -> None:
         with self._queue:
@@ -190,6 +202,8 @@ def _open_tier(spec: str, block_size: int) -> Tier:
     least = block_size if in_ram else segment.footprint(directio.aligned(block_size), block_size)
     if budget < least:
         raise BadInput(f'KV tier "{spec}" is too small: one block takes {least} bytes.')
+    if in_ram and budget > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 1000:
+        raise BadInput(f'KV tier "{spec}" is far larger than this machine\'s memory.')
     if in_ram:
         return RamTier(budget, block_size)
     return DirectoryTier(Path(place).expanduser().absolute(), budget, block_size)

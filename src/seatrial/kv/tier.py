@@ -43,8 +43,8 @@ class Tier(Protocol):
     def read(self, blocks: Sequence[Block]) -> set[bytes]:
         """Fills the blocks that it holds, and returns the digests of those that checked out."""
 
-    def write(self, blocks: Sequence[Block]) -> None:
-        """Keeps as many leading blocks as fit, and is done with the buffers when it returns."""
+    def write(self, blocks: Sequence[Block], chain: Sequence[bytes]) -> None:
+        """Keeps as many leading blocks as fit without evicting any of the chain that they end."""
 
     def touch(self, chain: Sequence[bytes]) -> None:
         """Marks a chain as used, its head last: a tail is worthless without it."""

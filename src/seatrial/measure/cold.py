@@ -5,23 +5,33 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from seatrial.errors import BadInput
 from seatrial.measure.scratch import ScratchFile
 
 
-def evict(folder: Path) -> None:
-    """Drops a folder's files from the page cache, which needs no root and disturbs nothing else."""
+def evict(folder: Path) -> int:
+    """Drops a folder's files from the page cache, without root, and returns their size."""
+    size = 0
     for parent, _, names in os.walk(folder):
         for name in names:
             path = Path(parent, name)
             # A file that is missed stays warm, and the count of physical reads then shows it.
             with suppress(OSError):
-                if stat.S_ISREG(path.stat().st_mode):
+                if stat.S_ISREG((found := path.stat()).st_mode):
+                    size += found.st_size
                     with path.open("rb", buffering=0) as file:
                         os.fdatasync(file.fileno())  # Dirty pages cannot be dropped.
                         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return size
 
 
 def displace(folder: Path, device_cache: int) -> None:
     """Writes twice the size of an array's own cache through it."""
     with ScratchFile(folder, 2 * device_cache) as scratch:
         scratch.fill()
+
+
+def weights_size(folder: Path) -> int:
+    if not (size := sum(path.stat().st_size for path in folder.glob("*.safetensors"))):
+        raise BadInput(f'{folder} has no safetensors files. Set "path" to the model\'s folder.')
+    return size

@@ -2,47 +2,66 @@
 
 import os
 import re
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 KMSG = Path("/dev/kmsg")
-_FAULT = re.compile(
-    r"Out of memory: Kill|out of memory: Kill|NVRM: Xid|GPU reset begin|amdgpu.*ring \S+ timeout"
-    r"|I/O error|nvme\d+: .*(timeout|[Rr]econnecting|error recovery|resetting controller)"
-    r"|AER: .*Uncorrect|Hardware Error|EDAC.* UE |soft lockup|blocked for more than|Oops|kernel BUG"
+_HARD = re.compile(
+    r"ut of memory: Kill|NVRM: Xid|GPU reset begin|AER: .*Uncorrect|EDAC.* UE |Oops|kernel BUG"
+)
+_SOFT = re.compile(
+    r"amdgpu.*ring \S+ timeout|I/O error|Hardware Error|soft lockup|blocked for more than"
+    r"|nvme\d+: .*(timeout|[Rr]econnecting|error recovery|resetting controller)"
 )
 _ERROR_LEVEL = 3
 
 
-def is_fault(level: int, message: str) -> bool:
-    """Any error of the kernel's counts, since no list of patterns covers every vendor's driver."""
-    return level <= _ERROR_LEVEL or bool(_FAULT.search(message))
+class Line(NamedTuple):
+    level: int
+    message: str
+
+    @property
+    def is_hard(self) -> bool:
+        """Out of memory, a device reset or an uncorrectable error."""
+        return bool(_HARD.search(self.message))
+
+    @property
+    def is_fault(self) -> bool:
+        """Any error of the kernel's counts: no list of patterns covers every vendor's driver."""
+        return self.level <= _ERROR_LEVEL or self.is_hard or bool(_SOFT.search(self.message))
 
 
-def faults_since(sequence: int | None, kmsg: Path = KMSG) -> tuple[int, list[str]] | None:
-    """The last line's number and the faults after `sequence`, or None if the log is unreadable."""
+def new_lines() -> list[Line] | None:
+    """Since the last call, or at first all. None if unreadable, or if some were lost."""
     try:
-        entries = _entries(kmsg)
+        return _read(_follower(KMSG))
     except OSError:
         return None
-    if not entries:
-        return None
-    if sequence is None:
-        return entries[-1][0], []
-    if entries[0][0] > sequence + 1:
-        return None  # The ring has wrapped, and what was lost may have held a fault.
-    new = [entry for entry in entries if entry[0] > sequence]
-    return entries[-1][0], [message for _, level, message in new if is_fault(level, message)]
 
 
-def _entries(kmsg: Path) -> list[tuple[int, int, str]]:
-    descriptor = os.open(kmsg, os.O_RDONLY | os.O_NONBLOCK)
+def tail(count: int = 500) -> str:
+    try:
+        descriptor = _follower.__wrapped__(KMSG)
+    except OSError as error:
+        return f"{KMSG} could not be read: {error.strerror}.\n"
+    try:
+        return "".join(f"<{level}> {message}\n" for level, message in _read(descriptor)[-count:])
+    finally:
+        os.close(descriptor)
+
+
+@cache
+def _follower(path: Path) -> int:
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def _read(descriptor: int) -> list[Line]:
     chunks = []
     try:
         while chunk := os.read(descriptor, 1 << 16):
             chunks.append(chunk)
     except BlockingIOError:
         pass
-    finally:
-        os.close(descriptor)
-    lines = re.findall(r"^(\d+),(\d+),[^;]*;(.*)", b"".join(chunks).decode(errors="replace"), re.M)
-    return [(int(number), int(priority), message) for priority, number, message in lines]
+    lines = re.findall(r"^(\d+),\d+,[^;]*;(.*)", b"".join(chunks).decode(errors="replace"), re.M)
+    return [Line(int(priority), message) for priority, message in lines]

@@ -7,6 +7,7 @@ from seatrial.units import Unit
 
 _TIMINGS = {
     "ttft": "time to first token",
+    "answer_ttft": "time to first token after reasoning",
     "itl": "gap between streamed chunks",
     "tpot": "time per output token",
     "latency": "time to last token",
@@ -25,18 +26,42 @@ def _timing(name: str) -> Metric | None:
     return Metric(name, Unit.SECONDS, "lower", meaning, statistic == "max", timing, quantile)
 
 
-class _WithAnyPercentile(Catalogue):
+class Timed(Catalogue):
+    """Has every percentile of every timing."""
+
     def find(self, name: str) -> Metric | None:
         return _timing(name) or super().find(name)
 
 
 _USUAL = [f"{timing}.{it}" for timing in _TIMINGS for it in ["p50", "p90", "p99", "mean", "max"]]
-LOAD = _WithAnyPercentile(
+LOAD = Timed(
     *filter(None, map(_timing, _USUAL)),
     Metric("throughput", Unit.TOKEN_RATE, "higher", "output tokens a second"),
     Metric("request_rate", Unit.REQUEST_RATE, "higher", "completed requests a second"),
+    Metric("goodput", Unit.REQUEST_RATE, "higher", "requests a second that met the SLO"),
+    Metric("slo_rate", Unit.FRACTION, "higher", "share of requests that met the SLO"),
+    Metric("stall.max", Unit.SECONDS, "lower", "longest wait for any token", counted=True),
     Metric("hit_rate", Unit.FRACTION, "higher", "share of input tokens from cache"),
     Metric("requests.ok", Unit.COUNT, "higher", "completed requests", counted=True),
     Metric("requests.failed", Unit.COUNT, "lower", "failed requests", counted=True),
+    Metric("requests.retried", Unit.COUNT, "lower", "retries", counted=True),
     Metric("error_rate", Unit.FRACTION, "lower", "share of failures", counted=True),
+)
+CYCLES = Timed(
+    *LOAD.usual,
+    Metric("throughput.fluctuation", Unit.FRACTION, "lower", "spread between cycles", counted=True),
+)
+LIVE = Timed(*filter(None, map(_timing, _USUAL)), LOAD["error_rate"], LOAD["stall.max"])
+"""What a live limit may watch."""
+
+
+class _ByLevel(Timed):
+    def find(self, name: str) -> Metric | None:
+        return super().find(re.sub(r"^[crx][0-9][0-9.e+-]*\.", "", name))
+
+
+CURVE = _ByLevel(
+    *LOAD.usual,
+    Metric("knee", Unit.COUNT, "higher", "the level with the most throughput for its latency"),
+    Metric("highest_within_slo", Unit.COUNT, "higher", "the highest level that meets the SLO"),
 )

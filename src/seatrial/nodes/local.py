@@ -1,6 +1,7 @@
 """This machine as a node."""
 
 import os
+import secrets
 import signal
 import subprocess
 import sysconfig
@@ -8,22 +9,38 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
 from seatrial.nodes.node import Command, Outcome, P, Service, T
 
 _HOOK_OUTPUT_CHARACTERS = 1 << 16
-# Kills the group when its input closes with nothing said, as when Seatrial itself is killed.
-_WATCHDOG = 'read -r _ || { kill -TERM "-$0" && sleep 2 && kill -KILL "-$0"; }'
+_MARK = "SEATRIAL_GROUP"
+# Runs the command once told to, which is once its watchdog is up.
+_ON_CUE = 'read -r _ && exec /bin/sh -c "$0" < /dev/null'
+# Ends the group if its input closes with nothing said, as when Seatrial itself is killed.
+_WATCHDOG = f"""
+read -r _ && exit
+marked() {{ grep -lsz "^{_MARK}=$1" /proc/[0-9]*/environ | cut -d/ -f3; }}
+kill -TERM "-$0" $(marked "$1")
+for _ in 1 2 3 4 5 6 7 8 9 10; do [ -z "$(marked "$1")" ] || sleep 0.2; done
+kill -KILL "-$0" $(marked "$1")
+"""
 
 
 class LocalNode:
+    def __init__(self) -> None:
+        self._held: list[int] = []
+
+    def hold(self, descriptor: int) -> None:
+        self._held.append(descriptor)
+
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return function(*args, **kwargs)
 
     def run(self, command: Command, timeout: float) -> Outcome:
-        group = _ProcessGroup(command)
+        group = _ProcessGroup(command, self._held)
         status = None
         try:
             status = group.wait(timeout)
@@ -32,35 +49,39 @@ class LocalNode:
         return Outcome(status, output[-_HOOK_OUTPUT_CHARACTERS:])
 
     def start(self, command: Command) -> Service:
-        return _ProcessGroup(command)
+        return _ProcessGroup(command, self._held)
 
 
 class _ProcessGroup:
-    def __init__(self, command: Command) -> None:
-        env = os.environ | command.env
+    def __init__(self, command: Command, held: list[int]) -> None:
+        self._mark = secrets.token_hex(8)
+        env = os.environ | command.env | {_MARK: self._mark}
         # Last, so that `seatrial` is found without hiding the user's own `python`.
         env["PATH"] = f"{env.get('PATH', os.defpath)}:{sysconfig.get_path('scripts')}"
         # A file and not a pipe, which would fill and stall the engine while load is being timed.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._log_read = 0
+        self._known: set[psutil.Process] = set()
         self._leader = subprocess.Popen(
-            command.line,
-            shell=True,
+            ["/bin/sh", "-c", _ON_CUE, command.line],
             cwd=command.folder,
             env=env,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
         self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, str(self._leader.pid)],
+            ["/bin/sh", "-c", _WATCHDOG, str(self._leader.pid), self._mark],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             start_new_session=True,
+            pass_fds=held,
         )
-        self._known: set[psutil.Process] = set()
+        assert self._leader.stdin is not None
+        with self._leader.stdin as cue:
+            cue.write(b"\n")
 
     def status(self) -> int | None:
         return self._leader.poll()
@@ -74,13 +95,18 @@ class _ProcessGroup:
         return [process.pid for process in self._members()]
 
     def _members(self) -> list[psutil.Process]:
-        """The session and its descendants, including any seen earlier that have since left it."""
-        found = set(self._known)
+        """The session, daemons that left it, their descendants, and any of those seen earlier."""
+        found, mark = set(self._known), f"{_MARK}={self._mark}".encode()
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
-                if os.getsid(pid) == self._leader.pid:
-                    process = psutil.Process(pid)
-                    found |= {process, *process.children(recursive=True)}
+                ours = os.getsid(pid) == self._leader.pid
+                if ours or mark in Path(f"/proc/{pid}/environ").read_bytes():
+                    found.add(psutil.Process(pid))
+        parents = {process.pid for process in found if _alive(process)}
+        everyone = list(psutil.process_iter(["ppid"]))
+        while born := {it for it in everyone if it.info["ppid"] in parents} - found:
+            found |= born
+            parents = {process.pid for process in born}
         self._known = set(filter(_alive, found))
         return list(self._known)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ParamSpec, Protocol, TypeVar
 
+from seatrial.units import Unit, show
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -23,6 +25,15 @@ class Outcome:
     """None if the command ran out of time and was killed."""
     output: str
 
+    def describe(self, timeout: float) -> str:
+        if self.status is None:
+            return f"took over {show(timeout, Unit.SECONDS)}.{last_lines(self.output)}"
+        return f"exited with {self.status}.{last_lines(self.output)}"
+
+
+def last_lines(output: str, count: int = 15) -> str:
+    return "".join(f"\n  | {line[:300]}" for line in output.strip().splitlines()[-count:])
+
 
 class Service(Protocol):
     """A command left running, with all that it starts."""
@@ -40,6 +51,9 @@ class Service(Protocol):
 
 
 class Node(Protocol):
+    def hold(self, descriptor: int) -> None:
+        """If Seatrial is killed, keeps this lock until the commands that it ran have ended."""
+
     def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Runs a module-level function there."""
 

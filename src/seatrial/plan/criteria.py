@@ -3,7 +3,6 @@
 import math
 import operator
 import re
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -23,7 +22,8 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 Verb = Literal["is", "improves", "worsens", "drifts"]
 _VERBS: dict[str, Verb] = {"improves": "improves", "worsens": "worsens", "drifts": "drifts"}
 _SHAPE = re.compile(r"([^\s<>=!]+)(?:\s+([^\s<>=!]+))?\s*(<=|>=|==|<|>)\s*([^<>=]+)")
-_SPELLINGS = {"≤": "<=", "≥": ">=", "×": "x"}
+_FULL_WIDTH = {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}  # As Chinese keyboards type.
+_SPELLINGS = str.maketrans({"≤": "<=", "≥": ">=", "×": "x"}) | _FULL_WIDTH
 _MAX_LENGTH = 300
 
 
@@ -46,7 +46,7 @@ class Limit:
 def parse(text: str) -> Criterion:
     if len(text) > _MAX_LENGTH:
         raise BadInput(f"a criterion may have at most {_MAX_LENGTH} characters.")
-    plain = unicodedata.normalize("NFKC", text).translate(str.maketrans(_SPELLINGS))
+    plain = text.translate(_SPELLINGS)
     plain = " ".join(plain.split())
     match = _SHAPE.fullmatch(plain)
     if not match:
@@ -69,9 +69,7 @@ def limit(criterion: Criterion, metric: Metric) -> Limit:
     quantity, verb = criterion.quantity, criterion.verb
     if metric.unit is Unit.TEXT:
         if (verb, criterion.operator) != ("is", "=="):
-            raise BadInput(
-                f"{metric.name} is text. Compare it with ==, where * stands for anything."
-            )
+            raise BadInput(f"{metric.name} is text: use ==, with * for anything.")
         return Limit(math.nan, relative=False)
     if criterion.operator == "==" and not metric.counted:
         raise BadInput(f"{metric.name} is an estimate, so it never equals a limit. Use <= or >=.")
@@ -81,8 +79,10 @@ def limit(criterion: Criterion, metric: Metric) -> Limit:
         return Limit(units.parse(quantity, Unit.FRACTION), relative=True)
     if verb == "improves" and quantity.lower().endswith("x"):
         factor = units.parse(quantity[:-1], Unit.COUNT)
-        if factor < 1:
-            raise BadInput(f'"{quantity}" is no improvement. Use "worsens <=" to allow a loss.')
+        if not 1 <= factor <= 1e6:
+            raise BadInput(
+                f'"{quantity}" is not a gain from 1x to a million. For a loss use "worsens".'
+            )
         return Limit(1 - 1 / factor if metric.better == "lower" else factor - 1, relative=True)
     # On a metric that is itself a share, a percentage is so many points of it.
     if verb != "is" and quantity.endswith("%") and metric.unit is not Unit.FRACTION:

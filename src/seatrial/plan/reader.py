@@ -1,5 +1,6 @@
 """Reads a plan file, and remembers the line that each part came from."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,6 +40,9 @@ def read(path: Path) -> PlanFile:
         text = file.read(MAX_BYTES + 1)
     if len(text) > MAX_BYTES:
         raise BadInput(f"{path}: a plan may be at most 1 MiB.")
+    for number, line in enumerate(text.split(b"\n"), 1):
+        if re.match(rb"[ -]*(\w+:)?\xc2\xa0", line):
+            raise BadInput(f"{path}:{number}: there is a non-breaking space. Type a plain one.")
     data, lines = _parse(path, text)
     try:
         source = PlanFile(Plan.model_validate(data), path, lines)
@@ -62,6 +66,9 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
             raise fault(node, f"a plan may nest {MAX_DEPTH} deep and hold {MAX_VALUES} values.")
         if isinstance(node, yaml.SequenceNode):
             return [value(item, (*location, n)) for n, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode) and (len(location), location[-1:]) == (3, ("body",)):
+            value(node, (*location, "<<"))  # For its limits. What goes to a server keeps its types.
+            return yaml.safe_load(yaml.serialize(node))
         if isinstance(node, yaml.MappingNode):
             return {
                 key: value(item, (*location, key)) for key, item in pairs(node, location).items()
@@ -114,6 +121,8 @@ def _explain(errors: list[ErrorDetails], lines: dict[Location, int]) -> Iterator
                 yield location, f'"{where[-1]}" is missing.'
             case "extra_forbidden":
                 yield location, f'unknown key "{key}". {suggestion(key, _keys(Plan, where[:-1]))}'
+            case "union_tag_invalid" if context["tag"] == "None":
+                yield (*location, "kind"), '"kind" has no value.'
             case "union_tag_invalid":
                 kinds = context["expected_tags"].replace("'", "").split(", ")
                 hint = suggestion(context["tag"], kinds)

@@ -1,5 +1,7 @@
 """The shape of a plan file. Rules that span its parts are in `rules`."""
 
+from collections.abc import Collection
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -19,16 +21,17 @@ from seatrial.plan.values import (
     Lower,
     Name,
     OneOrMany,
+    Pause,
     Seconds,
     Section,
     Text,
     Url,
     Variable,
 )
-from seatrial.plan.workloads import Workload
+from seatrial.plan.workloads import Access, AnyWorkload, Workload
 
 
-class Engine(Section):
+class Engine(Access):
     url: Annotated[list[Url], Field(min_length=1), OneOrMany]
     start: Text | None = None
     stop: Text | None = None
@@ -47,6 +50,11 @@ class Storage(Section):
     @classmethod
     def _from_path(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
+
+    def overlaps(self, path: str) -> bool:
+        ours, theirs = PurePath(self.path), PurePath(path)
+        same_kind = ours.is_absolute() == theirs.is_absolute()
+        return same_kind and (ours.is_relative_to(theirs) or theirs.is_relative_to(ours))
 
 
 class Arm(Section):
@@ -69,6 +77,12 @@ class _Gate(Section):
     observe: Criteria = []
     """Judged and shown like `require`, with no say in the verdict."""
 
+    @property
+    def serves(self) -> bool:
+        """Whether it needs the engine."""
+        timed = any(probe.kind == "engine" for probe in getattr(self, "probes", {}).values())
+        return timed or bool(getattr(self, "workloads", None))
+
 
 class InspectGate(_Gate):
     kind: Literal["inspect"]
@@ -84,6 +98,28 @@ class CompareGate(_Gate):
     workloads: Annotated[list[Name], OneOrMany] = []
     probes: dict[Name, AnyProbe] = {}
     pairs: Annotated[int, Field(gt=0, le=1000)] = 6
+    require_for: dict[Name, Annotated[Criteria, Field(min_length=1)]] = {}
+    """For an arm named here, these stand in place of `require`."""
+    on_failure: Annotated[Literal["stop", "continue"], Lower] = "stop"
+
+
+class Disruption(Section):
+    """A fault that a soak causes on purpose."""
+
+    every: Seconds
+    restart: bool = False
+    apply: Text | None = None
+    revert: Text | None = None
+    lasts: Pause = 0
+    timeout: Seconds = 600
+
+    @model_validator(mode="after")
+    def _does_one_thing(self) -> Self:
+        if self.restart == bool(self.apply):
+            raise BadInput('give either "apply" or "restart: true".')
+        if (self.restart and self.revert) or (self.lasts and not self.revert):
+            raise BadInput('"lasts" goes with "revert", and "revert" with "apply".')
+        return self
 
 
 class SoakGate(_Gate):
@@ -92,6 +128,8 @@ class SoakGate(_Gate):
     duration: Seconds
     arm: Name | None = None
     rehearsal: bool = False
+    max_gap: Seconds = 30
+    disruptions: dict[Name, Disruption] = {}
 
 
 Gate = Annotated[InspectGate | ProbeGate | CompareGate | SoakGate, Field(discriminator="kind")]
@@ -104,6 +142,10 @@ class Plan(Section):
     kv_dtype: Annotated[Dtype | None, Lower] = None
     kv_bytes_per_token: PositiveInt | None = None
     hook_timeout: Seconds = 600
+    limits: Criteria = []
+    diagnostics: dict[Name, Text] = {}
+    noise_only: bool = False
+    """An A/A run, which accepts nothing."""
     engine: Engine | None = None
     arms: Annotated[
         dict[Name, Annotated[Arm, BeforeValidator(lambda it: it or {})]], Field(min_length=1)
@@ -114,6 +156,38 @@ class Plan(Section):
     @property
     def baseline(self) -> str:
         return next(iter(self.arms))
+
+    @property
+    def final_arm(self) -> str:
+        """The last that a trial puts to the test."""
+        if any(isinstance(gate, CompareGate) for gate in self.gates):
+            return list(self.arms)[-1]
+        named = {gate.arm for gate in self.gates if isinstance(gate, SoakGate)}
+        probed = (gate.probes.values() for gate in self.gates if isinstance(gate, ProbeGate))
+        named |= {probe.arm for probes in probed for probe in probes}
+        return next((arm for arm in reversed(self.arms) if arm in named), self.baseline)
+
+    def without(self, rejected: Collection[str]) -> "Plan":
+        arms = {name: arm for name, arm in self.arms.items() if name not in rejected}
+        return self.model_copy(update={"arms": arms})
+
+    def against_itself(self) -> "Plan":
+        """The comparisons alone, between the baseline and a second helping of it."""
+        gates = [
+            gate.model_copy(update={"require_for": {}})
+            for gate in self.gates
+            if isinstance(gate, CompareGate)
+        ]
+        if not gates:
+            raise BadInput("An A/A run needs a gate of kind compare.")
+        arms = {self.baseline: self.arms[self.baseline], f"{self.baseline[:58]}-again": Arm()}
+        return self.model_copy(update={"arms": arms, "gates": gates, "noise_only": True})
+
+    def used_workloads(self) -> dict[str, AnyWorkload]:
+        gates = [gate for gate in self.gates if isinstance(gate, CompareGate | SoakGate)]
+        names = [name for gate in gates for name in gate.workloads]
+        names += filter(None, [self.workloads[name].background for name in names])
+        return {name: self.workloads[name] for name in names}
 
     def stack(self, arm: str) -> list[str]:
         """The arms whose changes are in force on `arm`: itself and all before it."""
@@ -128,11 +202,21 @@ class Plan(Section):
         declared = (self.arms[name].storage for name in reversed(self.stack(arm)))
         return next((storage for storage in declared if storage is not None), [])
 
+    def not_in_force(self, path: str, arm: str) -> list[tuple[str, Storage]]:
+        """Later arms that apply something, such as a mount, and have storage at this path."""
+        later = [name for name in self.arms if name not in self.stack(arm)]
+        return [
+            (name, storage)
+            for name in later
+            for storage in self.arms[name].storage or []
+            if self.arms[name].apply and storage.overlaps(path)
+        ]
+
     def probe_path(self, probe: PathProbe, arm: str) -> str:
         return probe.path or self.storage(arm)[0].path
 
     def soak_arm(self, gate: SoakGate) -> str:
-        """A comparison passes only if every arm does, so after one it is the last arm."""
+        """After a comparison it is the last arm, of a plan `without` those that were rejected."""
         earlier = self.gates[: self.gates.index(gate)]
         compared = any(isinstance(each, CompareGate) for each in earlier)
         return gate.arm or (list(self.arms)[-1] if compared else self.baseline)

@@ -5,10 +5,18 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from seatrial.errors import BadInput, suggestion
-from seatrial.metrics import HOST, LOAD, SOAK, Catalogue, Metric
+from seatrial.metrics import CYCLES, HOST, LIVE, LOAD, SOAK, Catalogue, Metric
+from seatrial.metrics.load import Timed
 from seatrial.plan import criteria
 from seatrial.plan.criteria import Criterion, Limit
+from seatrial.plan.probes import KINDS
 from seatrial.plan.schema import CompareGate, Gate, InspectGate, Plan, ProbeGate, SoakGate
+from seatrial.plan.workloads import Level, Restore
+
+ANY = Timed(
+    *LOAD.usual, *(it for kind in KINDS for it in kind.model_construct(kind="").catalogue().usual)
+)
+"""What a table of results made elsewhere may hold."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +26,14 @@ class Source:
     scope: Literal["host", "probe", "load", "soak"]
     catalogue: Catalogue = field(compare=False)
     name: str = ""
-    level: int | None = None
+    level: Level | None = None
     one_of_many: bool = False
+    phase: Literal["measure", "warm"] = "measure"
 
-    def label(self, metric: str = "") -> str:
-        level = f"c{self.level}" if self.one_of_many else ""
-        return ".".join(filter(None, [self.name, level, metric]))
+    def label(self, metric: str = "", *, with_level: bool | None = None) -> str:
+        shown = self.one_of_many if with_level is None else with_level
+        level = str(self.level) if shown and self.level else ""
+        return ".".join(filter(None, [self.name, level, "warm" * (self.phase == "warm"), metric]))
 
 
 @dataclass(frozen=True)
@@ -42,8 +52,14 @@ def sources(plan: Plan, gate: Gate) -> list[Source]:
     found = [Source("host", HOST)] if isinstance(gate, InspectGate) else []
     if isinstance(gate, CompareGate | SoakGate):
         for name in gate.workloads:
-            levels = plan.workloads[name].levels
-            found += [Source("load", LOAD, name, level, len(levels) > 1) for level in levels]
+            workload = plan.workloads[name]
+            catalogue, many = (
+                CYCLES if isinstance(gate, SoakGate) else LOAD,
+                len(workload.levels) > 1,
+            )
+            runs = [Source("load", catalogue, name, level, many) for level in workload.levels]
+            warm = isinstance(workload, Restore) and workload.warm
+            found += runs + [replace(run, phase="warm") for run in runs if warm]
     if isinstance(gate, CompareGate | ProbeGate):
         found += [Source("probe", probe.catalogue(), name) for name, probe in gate.probes.items()]
     return [*found, Source("soak", SOAK)] if isinstance(gate, SoakGate) else found
@@ -58,11 +74,21 @@ def targets(plan: Plan, gate: Gate, text: str) -> list[Target]:
     if needs and not isinstance(gate, needs):
         kind = "soak" if needs is SoakGate else "compare"
         raise BadInput(f'"{criterion.verb}" needs a gate of kind {kind}, not {gate.kind}.')
-    measured = sources(plan, gate)
+    return among(sources(plan, gate), criterion)
+
+
+def live_limit(text: str) -> Target:
+    criterion = criteria.parse(text)
+    if criterion.verb != "is" or not criterion.operator.startswith("<"):
+        raise BadInput('a live limit is a ceiling, such as "error_rate <= 20%".')
+    return among([Source("load", LIVE)], criterion)[0]
+
+
+def among(measured: list[Source], criterion: Criterion) -> list[Target]:
     found = [
         Target(criterion, source, metric, criteria.limit(criterion, metric))
         for source in measured
-        if (metric := _metric(criterion.subject, source))
+        if (metric := _metric(criterion.subject.lower(), source))
     ]
     if not found:
         raise BadInput(_unknown(criterion.subject, measured))
@@ -70,17 +96,18 @@ def targets(plan: Plan, gate: Gate, text: str) -> list[Target]:
 
 
 def _metric(subject: str, source: Source) -> Metric | None:
-    for prefix in (f"{source.name}.c{source.level}.", f"{source.name}.", ""):
-        named = subject.lower().startswith(prefix.lower())
-        if named and (metric := source.catalogue.find(subject[len(prefix) :].lower())):
+    labels = [source.label(with_level=shown) for shown in (True, False)]
+    for label in [*labels, replace(source, name="").label(with_level=False)]:
+        prefix = f"{label.lower()}." if label else ""
+        if subject.startswith(prefix) and (metric := source.catalogue.find(subject[len(prefix) :])):
             return metric
     return None
 
 
 def _unknown(subject: str, measured: list[Source]) -> str:
-    with_level = re.search(r"\.c[0-9]+\.", subject)
+    with_level = bool(re.search(r"(^|\.)[crx][0-9.]+\.", subject))
     known = [
-        (source if with_level else replace(source, one_of_many=False)).label(metric.name)
+        source.label(metric.name, with_level=with_level)
         for source in measured
         for metric in source.catalogue.usual
     ]

@@ -46,14 +46,23 @@ def _variable(text: str) -> str:
 def check_url(text: str) -> str:
     try:
         parts = urlsplit(text)
-        sound = parts.scheme == "http" and parts.hostname and parts.port != -1
+        sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != -1
     except ValueError:
         sound = False
     if not sound or not re.fullmatch(r"[!-~]+", text):
-        raise BadInput(f'"{text}" is not a plain HTTP address, such as http://127.0.0.1:8000.')
+        raise BadInput(f'"{text}" is not an HTTP address, such as http://127.0.0.1:8000.')
     if parts.username or parts.query:
         raise BadInput("the URL must not carry a login or a query. Set SEATRIAL_API_KEY instead.")
     return text
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(r"[ -~]*", value):
+            raise BadInput(f'the header "{name}" may hold only printable ASCII.')
+        if name.lower() in ("content-length", "transfer-encoding", "accept-encoding"):
+            raise BadInput(f'the header "{name}" is the client\'s to set.')
+    return headers
 
 
 OneOrMany = BeforeValidator(lambda it: it if isinstance(it, list) else [it])
@@ -66,6 +75,10 @@ Concurrency = Annotated[int, Field(gt=0, le=MAX_CONCURRENCY)]
 Tokens = Annotated[int, Field(gt=0, le=MAX_TOKENS)]
 Variable = Annotated[str, AfterValidator(_variable)]
 Url = Annotated[str, AfterValidator(check_url)]
+Pause = Annotated[float, Field(ge=0, le=86400), _quantity(Unit.SECONDS, float)]
+Share = Annotated[float, Field(ge=0, lt=1), _quantity(Unit.FRACTION, float)]
+Rate = Annotated[float, Field(ge=1e-4, le=1e6), _quantity(Unit.REQUEST_RATE, float)]
+Headers = Annotated[dict[str, str], AfterValidator(_headers)]
 Criteria = Annotated[list[str], OneOrMany]
 
 

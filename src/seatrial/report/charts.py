@@ -15,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from seatrial.evidence.requests import Floats
 from seatrial.evidence.verdict import Estimate, Result
+from seatrial.judge.distribution import Distribution
 from seatrial.units import Unit, show
 
 _BASELINE, _CANDIDATE, _INK, _GOOD = "#8792a2", "#0b63b5", "#1b2430", "#dff2e5"
@@ -98,20 +99,14 @@ def each_run(axes: Axes, result: Result) -> None:
 
 
 @_chart(3.7, 2.3)
-def distribution(axes: Axes, timings: Mapping[str, Floats]) -> None:
+def distribution(axes: Axes, timings: Mapping[str, Distribution]) -> None:
     """Failed requests never arrive, so their arm's line stops short of 100%."""
-    for values, colour in zip(timings.values(), [_BASELINE, _CANDIDATE], strict=True):
-        ordered = np.sort(values[np.isfinite(values)])
-        picks = np.unique(
-            np.linspace(0, len(ordered) - 1, min(len(ordered), _MOST_POINTS), dtype=int)
-        )
-        times, shares = ordered[picks], (picks + 1) / len(values)
-        axes.step(
-            [*times[:1], *times],
-            [0, *shares][: len(times) + bool(len(times))],
-            where="post",
-            color=colour,
-        )
+    shares = np.linspace(0, 1, _MOST_POINTS)
+    for found, colour in zip(timings.values(), [_BASELINE, _CANDIDATE], strict=True):
+        weights = np.ones(len(found.values)) if found.weights is None else found.weights
+        order = np.argsort(found.values)
+        ranks = np.searchsorted(weights[order].cumsum(), shares * found.count)
+        axes.plot(found.values[order][ranks], shares, color=colour)
     axes.set(xlabel="time to first token", ylabel="share of requests", ylim=(0, 1.02))
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5))

@@ -1,34 +1,51 @@
 """One HTML file that needs no network and runs no script."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 import jinja2
 import numpy as np
 
-from seatrial import metrics
-from seatrial.evidence.records import Evidence, Run, Step
-from seatrial.evidence.verdict import GateVerdict, Result, TrialVerdict
+from seatrial.evidence.records import (
+    Attempt,
+    Disrupted,
+    Evidence,
+    Fault,
+    Gap,
+    Gauged,
+    Halted,
+    Resumed,
+    Run,
+    Step,
+)
+from seatrial.evidence.verdict import GateVerdict, TrialVerdict
 from seatrial.judge import criteria, samples, storage_validity
-from seatrial.judge.samples import Load
+from seatrial.judge.samples import Load, Sample
 from seatrial.judge.series import Series
-from seatrial.plan.schema import CompareGate, Gate, SoakGate
-from seatrial.plan.targets import sources, targets
+from seatrial.judge.trial import EMULATED
+from seatrial.metrics import LOAD, Metric
+from seatrial.plan.schema import CompareGate, Gate, Plan, SoakGate
+from seatrial.plan.targets import sources
 from seatrial.report import charts, wording
 from seatrial.units import Unit, show
 
 _MOST_ROWS = 200
 _MOST_GAINS = 4
+_MOST_POINTS = 144
+
+_Figure = tuple[str, Callable[[], str]]
+"""A caption, and what draws the image."""
 
 
-@dataclass(frozen=True)
-class _Figure:
-    caption: str
-    image: str
-
-
-def render(evidence: Evidence, verdict: TrialVerdict, signer: str | None) -> str:
+def render(
+    evidence: Evidence,
+    verdict: TrialVerdict,
+    signer: str | None,
+    plan_signers: Sequence[str] = (),
+    *,
+    with_charts: bool = True,
+) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("seatrial.report", "."),
         autoescape=True,
@@ -37,97 +54,131 @@ def render(evidence: Evidence, verdict: TrialVerdict, signer: str | None) -> str
         lstrip_blocks=True,
     )
     templates.filters["show"] = lambda value, unit: show(value, Unit(unit))
-    gates = list(zip(evidence.plan.gates, verdict.gates, strict=True))
-    gains = [gain for gate, judged in gates for gain in _gains(evidence, gate, judged)]
+    templates.filters["draw"] = lambda chart: chart() if with_charts else ""
+    # Only from a sound gate: a chart of an invalid gain would be quoted all the same.
+    gains = [
+        (result, partial(charts.against_limit, result.change, result.better == "lower"))
+        for gate in verdict.gates
+        for result in gate.results
+        if gate.verdict != "invalid" and result.required and result.baseline and result.change
+    ]
+    plan, sections = evidence.plan, []
+    for gate, judged in zip(plan.gates, verdict.gates, strict=True):
+        if judged.verdict:
+            steps = list(_steps(evidence, plan, gate, judged))
+            figures = [it for series in steps for it in _figures(series, gate, judged)]
+            sections.append((judged, figures, [row for series in steps for row in _rows(series)]))
+            plan = plan.without(judged.rejected)
     return templates.get_template("report.html.jinja").render(
         plan=evidence.plan,
         environment=evidence.environment,
         verdict=verdict,
+        emulated=EMULATED in verdict.labels,
         signer=signer,
+        plan_signers=plan_signers,
         wording=wording,
         devices=sorted({run.server.device for run in evidence.of(Run) if run.server.device}),
-        gains=[
-            (result, meaning, _interval(result, lower))
-            for result, meaning, lower in gains[:_MOST_GAINS]
-        ],
-        sections=[
-            (judged, list(_figures(evidence, gate, judged)), list(_rows(evidence, gate)))
-            for gate, judged in gates
-            if judged.verdict
-        ],
+        gains=[] if plan.noise_only else gains[:_MOST_GAINS],
+        sections=sections,
+        events=list(_events(evidence))[:_MOST_ROWS],
+        attempts=evidence.of(Attempt)[-_MOST_ROWS:],
         steps=evidence.of(Step),
         most_rows=_MOST_ROWS,
     )
 
 
-def _gains(
-    evidence: Evidence, gate: Gate, judged: GateVerdict
-) -> Iterator[tuple[Result, str, bool]]:
-    """Only from a sound gate: a chart of an invalid gain would be quoted all the same."""
-    defined = {
-        it.name: it.metric for text in gate.require for it in targets(evidence.plan, gate, text)
+def without_charts(page: str) -> str:
+    """Images differ between releases of Matplotlib, and the words must not."""
+    return re.sub(r'(?<=src=")data:image/svg\+xml;base64,[^"]*', "", page)
+
+
+def stated_verdict(page: str) -> str | None:
+    title = re.search(r"<title>(\w+):", page)
+    return title[1].lower() if title else None
+
+
+def _steps(evidence: Evidence, plan: Plan, gate: Gate, judged: GateVerdict) -> Iterator[Series]:
+    if not isinstance(gate, CompareGate):
+        yield Series(evidence, plan, gate.name)
+        return
+    for candidate in list(plan.arms)[1:]:
+        others = [arm for arm in judged.rejected if arm != candidate]
+        yield Series(evidence, plan.without(others), gate.name, candidate)
+
+
+def _figures(series: Series, gate: Gate, judged: GateVerdict) -> Iterator[_Figure]:
+    if isinstance(gate, SoakGate):
+        yield from _timelines(series, gate)
+    if not series.candidate:
+        return
+    paired = {
+        it.metric: it for it in judged.results if it.baseline_runs and it.arm == series.candidate
     }
-    for result in judged.results if judged.verdict != "invalid" else []:
-        if result.required and result.baseline and result.change:
-            metric = defined[result.metric]
-            yield result, metric.meaning, metric.better == "lower"
+    for result in paired.values():
+        yield f"{result.metric} in every run", partial(charts.each_run, result)
+    for source in sources(series.plan, gate):
+        loads = {arm: series.loads(source, arm) for arm in series.plan.stack(series.candidate)[-2:]}
+        if source.phase == "measure" and all(loads.values()):
+            timings = {arm: samples.merge(runs).timings["ttft"] for arm, runs in loads.items()}
+            yield f"{source.label('ttft')} of every request", partial(charts.distribution, timings)
 
 
-def _interval(result: Result, lower_is_better: bool) -> str:
-    assert result.change is not None
-    return charts.against_limit(result.change, lower_is_better)
+def _timelines(series: Series, gate: SoakGate) -> Iterator[_Figure]:
+    if not series.runs:
+        return
+    began = series.runs[0].at - series.runs[0].seconds
+
+    def chart(points: Callable[[], list[tuple[float, float]]], unit: Unit) -> str:
+        times, values = np.array(points()).T
+        return charts.over_time(times - began, values, unit)
+
+    for source in sources(series.plan, gate):
+        cycles = series.loads(source, series.plan.soak_arm(gate))
+        pooled = cache(partial(criteria.blocks, cycles, _MOST_POINTS))
+        for metric in [LOAD["ttft.p50"], LOAD["throughput"]] * bool(
+            cycles and source.phase == "measure"
+        ):
+            caption = f"{source.label(metric.name)} through the soak"
+            yield caption, partial(chart, partial(_points, metric, pooled), metric.unit)
+    gauged = series.of(Gauged)
+    for name in ("memory.used", "accelerators.memory_used"):
+        readings = [(it.at, it.values[name]) for it in gauged if name in it.values]
+        if readings := readings[:: len(readings) // _MOST_POINTS + 1]:
+            yield f"{name} through the soak", partial(chart, readings.copy, Unit.BYTES)
 
 
-def _figures(evidence: Evidence, gate: Gate, judged: GateVerdict) -> Iterator[_Figure]:
-    if isinstance(gate, CompareGate):
-        paired = {(it.metric, it.arm): it for it in judged.results if it.baseline_runs}
-        for result in paired.values():
-            yield _Figure(f"{result.metric} in every run", charts.each_run(result))
-        yield from _distributions(evidence, gate)
-    elif isinstance(gate, SoakGate):
-        yield from _timelines(evidence, gate)
+def _points(metric: Metric, blocks: Callable[[], list[Sample]]) -> list[tuple[float, float]]:
+    return [(it.at, samples.value(metric, it)) for it in blocks() if isinstance(it, Load)]
 
 
-def _distributions(evidence: Evidence, gate: CompareGate) -> Iterator[_Figure]:
-    for arms in pairwise(evidence.plan.arms):
-        series = Series(evidence, gate.name, arms[1])
-        for source in sources(evidence.plan, gate):
-            pooled = {
-                arm: samples.pool(runs) for arm in arms if (runs := series.samples(source, arm))
-            }
-            timings = {
-                arm: samples.timings("ttft", load.requests)
-                for arm, load in pooled.items()
-                if isinstance(load, Load)
-            }
-            if len(timings) == len(arms):
-                yield _Figure(
-                    f"{source.label('ttft')} of every request", charts.distribution(timings)
-                )
-
-
-def _timelines(evidence: Evidence, gate: SoakGate) -> Iterator[_Figure]:
-    series = Series(evidence, gate.name)
-    for source in sources(evidence.plan, gate):
-        cycles = series.samples(source, evidence.plan.soak_arm(gate))
-        blocks = (
-            [it for it in criteria.blocks(cycles, 144) if isinstance(it, Load)] if cycles else []
-        )
-        for metric in map(metrics.LOAD.__getitem__, ["ttft.p50", "throughput"] if blocks else []):
-            began = series.runs[0].at - series.runs[0].seconds
-            times = np.array([block.at - began for block in blocks])
-            values = np.array([samples.value(metric, block) for block in blocks])
-            image = charts.over_time(times, values, metric.unit)
-            yield _Figure(f"{source.label(metric.name)} through the soak", image)
-
-
-def _rows(evidence: Evidence, gate: Gate) -> Iterator[tuple[Run, dict[str, float], int | None]]:
+def _rows(series: Series) -> Iterator[tuple[Run, dict[str, float], int | None]]:
     """Every run of a comparison. A soak has too many, and its charts stand for them."""
-    for run in evidence.of(Run) if isinstance(gate, CompareGate) else []:
-        if (run.turn.gate, run.phase) == (gate.name, "measure"):
-            load = Load(evidence.requests[run.number], run.seconds)
-            any_reader = any(it.any_reader for it in evidence.plan.storage(run.turn.arm))
-            read = None
-            if run.reads:
-                read = storage_validity.physical_bytes(run.reads, any_reader=any_reader)
-            yield run, samples.summary(load), read
+    for run in series.runs if series.candidate else []:
+        if run.phase != "fill":
+            any_reader = any(it.any_reader for it in series.plan.storage(run.turn.arm))
+            read = (
+                storage_validity.physical_bytes(run.wake.reads, any_reader=any_reader)
+                if run.wake
+                else None
+            )
+            yield run, samples.summary(series.load(run)), read
+
+
+def _events(evidence: Evidence) -> Iterator[tuple[float, str]]:
+    """From the whole journal, so that what a resume set aside is still seen."""
+    for record in evidence.journal:
+        match record:
+            case Fault(kind=kind, detail=detail, planned=planned):
+                yield record.at, f"{kind.capitalize()}{' (planned)' * planned}: {detail}"
+            case Gap(seconds=seconds):
+                yield (
+                    record.at,
+                    f"A gap of {show(seconds, Unit.SECONDS)}, in which nothing was measured.",
+                )
+            case Disrupted(name=name, recovery=recovery):
+                after = "never" if recovery is None else f"after {show(recovery, Unit.SECONDS)}"
+                yield record.at, f'Disruption "{name}": requests succeeded again {after}.'
+            case Halted(reason=reason):
+                yield record.at, reason
+            case Resumed(environment=environment):
+                yield record.at, f"Resumed at {environment.started}."

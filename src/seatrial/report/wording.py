@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from seatrial.evidence.verdict import GateVerdict, Result, TrialVerdict
+from seatrial.judge.trial import NOISE_ONLY
 from seatrial.units import Unit, show
 
 _LEADS = {
@@ -14,11 +15,15 @@ _LEADS = {
 
 
 def headline(verdict: TrialVerdict) -> str:
+    if NOISE_ONLY in verdict.labels and verdict.verdict == "inconclusive":
+        return "This measures the noise, and accepts nothing."
     for gate in verdict.gates:
         if gate.verdict and gate.verdict != "pass":
             return _LEADS[gate.verdict].format(gate=gate.name)
     if verdict.problems:
         return "Every gate passed, but the machine could not be put back as it was."
+    if rejected := [f'"{arm}"' for gate in verdict.gates for arm in gate.rejected]:
+        return f"Every gate met its criteria without {' and '.join(rejected)}, which did not pass."
     return "Every gate met its criteria."
 
 
@@ -30,7 +35,8 @@ def causes(verdict: TrialVerdict) -> Iterator[str]:
 
 
 def caveats(verdict: TrialVerdict) -> list[str]:
-    return list(dict.fromkeys(caveat for gate in verdict.gates for caveat in gate.caveats))
+    found = (caveat for gate in verdict.gates for caveat in gate.caveats)
+    return list(dict.fromkeys([*verdict.history, *found]))
 
 
 def criterion(result: Result) -> str:

@@ -27,9 +27,7 @@ def staged(out: Path, progress: Progress, *, emulated: bool) -> Iterator[Path]:
     if devices.backing(beside).counters == "none":
         beside = Path("/var/tmp")  # Unlike /tmp, it is meant to be on a disk.
     with tempfile.TemporaryDirectory(prefix="seatrial-demo-", dir=beside) as work:
-        shutil.copytree(PLANS, work, copy_function=shutil.copyfile, dirs_exist_ok=True)
-        Path(work).chmod(0o700)
-        yield Path(work, shipped.name)
+        yield Path(shutil.copyfile(shipped, Path(work, shipped.name)))
 
 
 def _fetch(model: str, progress: Progress) -> None:

@@ -1,5 +1,6 @@
 """Starts, resets and stops the engine under test."""
 
+import re
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -10,9 +11,11 @@ from seatrial.errors import BadInput
 from seatrial.evidence.records import Step
 from seatrial.measure.load import endpoint
 from seatrial.measure.load.endpoint import Endpoint
-from seatrial.nodes import Service
+from seatrial.nodes import Command, Service, last_lines
 from seatrial.plan import schema
-from seatrial.trial.context import Context, last_lines
+from seatrial.plan.workloads import Access
+from seatrial.trial.context import Context
+from seatrial.trial.undo import Undo
 from seatrial.units import Unit, show
 
 _BUILT_IN_RESET = "/reset_prefix_cache"  # vLLM's, and ours.
@@ -25,21 +28,26 @@ class Engine:
         self._context, self._node, self.settings = context, context.node, settings
         self.endpoints = [
             each if each.port else replace(each, port=self._node.call(endpoint.free_port))
-            for each in map(Endpoint.of, settings.url)
+            for each in (Endpoint.of(url, settings, context.folder) for url in settings.url)
         ]
-        self._env = {"SEATRIAL_PORT": str(self.endpoints[0].port)}
+        self.env = {"SEATRIAL_PORT": str(self.endpoints[0].port)}
         self._service: Service | None = None
-        self._arm = context.plan.baseline
+        self._arm, self._arm_env = context.plan.baseline, self.env
+        self._owed: Undo | None = None
         self._recent_output = ""
 
     def start(self, arm: str) -> None:
         """Returns when every endpoint answers. A server that is not ours is only waited for."""
         self._arm, self._recent_output = arm, ""
+        self._arm_env = self._context.env(arm) | self.env
         if line := self.settings.start:
             self._context.progress(f'  starting the engine on "{arm}"')
             self._await_free_ports()
             self._context.rundir.record(Step("start", arm, line))
-            self._service = self._node.start(self._context.command(line, arm, self._env))
+            if self.settings.stop:
+                stop = Undo("the engine", self.settings.stop, None, self._arm_env)
+                self._owed = self._context.owe(stop)
+            self._service = self._node.start(Command(line, self._context.folder, self._arm_env))
         deadline = time.monotonic() + self.settings.ready_timeout
         while not all(self._node.call(endpoint.is_up, each) for each in self.endpoints):
             if cause := self._ended():
@@ -68,8 +76,9 @@ class Engine:
             return
         try:
             service.pids()  # Notes them while they still have parents, so that none is missed.
-            if self.settings.stop:
-                self._context.hook("stop", self._arm, self.settings.stop, self._env)
+            if self._owed:
+                self._context.hook("stop", self._owed.revert, self._arm_env)
+                self._context.ledger.settle(self._owed)
         finally:
             self._keep(service.stop(_STOP_GRACE))
             self._service = None
@@ -79,13 +88,15 @@ class Engine:
         """Empties the device's and the RAM's caches. False if there is no way to."""
         line = self.settings.reset
         target = _BUILT_IN_RESET if line is None else line.removeprefix("POST ").strip()
-        if target.startswith("http://"):
-            address, _, path = target.removeprefix("http://").partition("/")
-            calls = [(Endpoint.of(f"http://{address}"), f"/{path}")]
+        if address := re.fullmatch(r"(https?://[^/\s]+)(/\S*)", target):
+            where = Endpoint.of(
+                address[1], Access(ca_file=self.settings.ca_file), self._context.folder
+            )
+            calls = [(where, address[2])]
         elif line is None or line.startswith("POST "):
             calls = [(each, target) for each in self.endpoints]
         else:
-            self._context.hook("reset", self._arm, line, self._env)
+            self._context.hook("reset", line, self._arm_env)
             return True
         return all(self._post(*call, optional=line is None) for call in calls)
 
@@ -106,6 +117,10 @@ class Engine:
         """None where the engine runs under another's care, such as Docker's or systemd's."""
         return self._service.pids() if self._service and not self.settings.stop else None
 
+    def has_exited(self) -> bool:
+        """Quick enough to ask while load is running."""
+        return bool(self._service and self._service.status())
+
     def exit(self) -> str | None:
         """How the engine ended, if it has."""
         self._drain()
@@ -123,7 +138,7 @@ class Engine:
 
     def _tail(self, lines: int = 15) -> str:
         self._drain()
-        tail = last_lines(self._recent_output, lines)
+        tail = last_lines(self._context.rundir.redactor.text(self._recent_output), lines)
         return f" Its last lines:{tail}" if tail else ""
 
     def _drain(self) -> None:

@@ -1,14 +1,18 @@
 """What each kind of gate does. Judging it is another's job."""
 
 import time
-from itertools import count, pairwise
+from contextlib import suppress
 
-from seatrial.evidence.records import Fault, Inspected, Soaked, Turn
+from seatrial.evidence.records import Inspected, Turn
 from seatrial.judge import gates as judging
 from seatrial.judge.series import Series
-from seatrial.measure import host, kernel_log
+from seatrial.measure import host
 from seatrial.plan.schema import CompareGate, Gate, InspectGate, ProbeGate, SoakGate
+from seatrial.trial import rollback, soak
+from seatrial.trial.loading import Round
 from seatrial.trial.rig import Rig
+from seatrial.trial.watch import Tripped, Watch
+from seatrial.units import Unit, show
 
 
 def run(rig: Rig, gate: Gate) -> None:
@@ -20,7 +24,8 @@ def run(rig: Rig, gate: Gate) -> None:
         case CompareGate():
             _compare(rig, gate)
         case SoakGate():
-            _soak(rig, gate)
+            with suppress(Tripped):
+                soak.run(rig, gate)
 
 
 def _probe(rig: Rig, gate: ProbeGate) -> None:
@@ -31,42 +36,38 @@ def _probe(rig: Rig, gate: ProbeGate) -> None:
 
 
 def _compare(rig: Rig, gate: CompareGate) -> None:
-    """Each arm against the one before it, in the order A B B A, so that drift cancels."""
-    evidence = rig.context.rundir.evidence
-    for baseline, candidate in pairwise(rig.context.plan.arms):
-        for pair in range(gate.pairs):
-            for arm in (candidate, baseline) if pair % 2 else (baseline, candidate):
-                turn = Turn(gate.name, arm, pair, candidate)
-                rig.switch(arm, serve=bool(gate.workloads))
-                for name in gate.workloads:
-                    rig.load(turn, name)
-                for name, probe in gate.probes.items():
-                    rig.probe(turn, name, probe)
-            if _spoilt(Series(evidence, gate.name, candidate)):
-                return
-        if judging.judge(evidence, gate, up_to=candidate).verdict != "pass":
+    """Each arm against the last that passed."""
+    context = rig.context
+    for candidate in list(context.plan.arms)[1:]:
+        with suppress(Tripped):
+            _pairs(rig, gate, context.plan.stack(candidate)[-2], candidate)
+        verdict = judging.step(context.evidence(), context.plan, gate, candidate).verdict()
+        if not judging.goes_on(gate, verdict):
             return
+        if verdict != "pass":
+            context.progress(f'  "{candidate}" is rejected: {verdict}')
+            rollback.collect_diagnostics(context, f"{candidate}-")
+            rig.stop_engine()
+            context.plan = context.plan.without([candidate])
 
 
-def _soak(rig: Rig, gate: SoakGate) -> None:
-    """Whole cycles of the workloads, on one engine that is never restarted."""
-    node, rundir, arm = rig.context.node, rig.context.rundir, rig.context.plan.soak_arm(gate)
-    rig.switch(arm, serve=True)
-    began, log = time.monotonic(), node.call(kernel_log.faults_since, None)
-    for cycle in count():
-        turn = Turn(gate.name, arm, cycle)
-        for name in gate.workloads:
-            rig.load(turn, name)
-        if log and (log := node.call(kernel_log.faults_since, log[0])):
-            for line in log[1]:
-                rundir.record(Fault(turn, "kernel", line))
-        if time.monotonic() - began >= gate.duration:
-            break
-        if cycle == 0 and _spoilt(Series(rundir.evidence, gate.name)):
-            break
-    rundir.record(Soaked(gate.name, time.monotonic() - began, kernel_log_read=log is not None))
+def _pairs(rig: Rig, gate: CompareGate, baseline: str, candidate: str) -> None:
+    """In the order A B B A, so that drift cancels."""
+    context, watch, began = rig.context, Watch(rig), time.monotonic()
+    for pair in range(gate.pairs):
+        for arm in (candidate, baseline) if pair % 2 else (baseline, candidate):
+            turn = Turn(gate.name, arm, pair, candidate)
+            rig.switch(arm, serve=bool(gate.workloads))
+            for name in gate.workloads:
+                Round(rig, watch, turn, name).run()
+            for name, probe in gate.probes.items():
+                rig.probe(turn, name, probe)
 
-
-def _spoilt(series: Series) -> bool:
-    """Stopping early can only ever give "invalid", so it bends no statistic."""
-    return not all(check.holds for check in series.checks())
+        # Stopping early can only ever give "invalid", so it bends no statistic.
+        series = Series(context.evidence(), context.plan, gate.name, candidate)
+        unread = judging.sheet_for(context.plan, gate, candidate).unread(series, candidate)
+        if not all(check.holds for check in [*series.checks(), *series.kv_checks(), *unread]):
+            return
+        if pair == 0 and gate.pairs > 1:
+            left = show((time.monotonic() - began) * (gate.pairs - 1), Unit.SECONDS)
+            context.progress(f'  the other pairs for "{candidate}" will take about {left}')

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from seatrial import geometry, hub
 from seatrial.errors import BadInput
+from seatrial.evidence import rundir, signature
 from seatrial.evidence.records import Server
-from seatrial.measure import devices, kernel_log, scratch
-from seatrial.measure.load import endpoint, prompts
+from seatrial.judge.soak import GAUGES
+from seatrial.measure import devices, gauges, kernel_log, scratch
+from seatrial.measure.load import endpoint, prompts, script
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.nodes import Node
 from seatrial.plan.probe import PathProbe
@@ -18,7 +20,7 @@ from seatrial.plan.reader import PlanFile
 from seatrial.plan.rules import Problem
 from seatrial.plan.schema import CompareGate, Plan, ProbeGate, SoakGate
 from seatrial.plan.targets import targets
-from seatrial.plan.workloads import Restore, Synthetic
+from seatrial.plan.workloads import Restore
 
 
 @dataclass(frozen=True)
@@ -27,18 +29,15 @@ class Model:
     vocabulary: prompts.Vocabulary
     folder: Path
     """Where a model named by a relative path is found."""
-
-
-def used_workloads(plan: Plan) -> list[Synthetic | Restore]:
-    gates = [gate for gate in plan.gates if isinstance(gate, CompareGate | SoakGate)]
-    return [plan.workloads[name] for gate in gates for name in gate.workloads]
+    context: int
+    """The most tokens that any request needs."""
 
 
 def check(source: PlanFile, node: Node) -> Model | None:
     """All that can be known with nothing started. Returns the model if any gate sends load."""
     plan = source.plan
-    source.refuse([*_folders(source, node), *_kernel_log(plan, node), *_ports(plan, node)])
-    if not (plan.model and used_workloads(plan)):
+    source.refuse([*_folders(source, node), *_readable(plan, node), *_ports(source, node)])
+    if not (plan.model and any(gate.serves for gate in plan.gates)):
         return None
     try:
         vocabulary = prompts.vocabulary(plan.tokenizer or plan.model, source.folder)
@@ -46,7 +45,17 @@ def check(source: PlanFile, node: Node) -> Model | None:
         way_out = f'Set "tokenizer" to a folder or hub id, or to "{prompts.WORDS}" to do without.'
         source.refuse([(("tokenizer" if plan.tokenizer else "model",), f"{error}\n{way_out}")])
         raise
-    return Model(plan.model, vocabulary, source.folder)
+    needs = [script.context_needed(it, source.folder) for it in plan.used_workloads().values()]
+    return Model(plan.model, vocabulary, source.folder, max(needs, default=0))
+
+
+def approval(source: PlanFile) -> bytes | None:
+    """The signatures beside a plan, which must be of the plan as it now stands."""
+    path = signature.beside(source.path)
+    if source.plan.noise_only or not path.exists():
+        return None
+    signature.plan_signers(path, rundir.plan_json(source.plan))
+    return path.read_bytes()
 
 
 def _folders(source: PlanFile, node: Node) -> Iterator[Problem]:
@@ -76,22 +85,26 @@ def _folders(source: PlanFile, node: Node) -> Iterator[Problem]:
                     yield ("gates", position, "probes", name), str(error)
 
 
-def _kernel_log(plan: Plan, node: Node) -> Iterator[Problem]:
+def _readable(plan: Plan, node: Node) -> Iterator[Problem]:
     for position, gate in enumerate(plan.gates):
         for line, text in enumerate(gate.require):
-            wanted = targets(plan, gate, text)[0].metric.name == "faults"
-            if wanted and node.call(kernel_log.faults_since, None) is None:
-                yield (
-                    ("gates", position, "require", line),
-                    f'"faults" needs the kernel log, and {kernel_log.KMSG} cannot be read. '
-                    'Set kernel.dmesg_restrict=0, or gate on "engine.exits" alone.',
-                )
+            name, here = (
+                targets(plan, gate, text)[0].metric.name,
+                ("gates", position, "require", line),
+            )
+            if name == "faults" and node.call(kernel_log.new_lines) is None:
+                way_out = 'Set kernel.dmesg_restrict=0, or gate on "engine.exits" alone.'
+                yield here, f'"faults" needs {kernel_log.KMSG}, which cannot be read. {way_out}'
+            if name in GAUGES and GAUGES[name] not in node.call(gauges.read, None):
+                yield here, f'"{name}" needs {GAUGES[name]}, which no tool here gives.'
 
 
-def _ports(plan: Plan, node: Node) -> Iterator[Problem]:
-    if not (plan.engine and used_workloads(plan)):
+def _ports(source: PlanFile, node: Node) -> Iterator[Problem]:
+    plan = source.plan
+    if not (plan.engine and any(gate.serves for gate in plan.gates)):
         return
-    for each in map(Endpoint.of, plan.engine.url):
+    for each in (Endpoint.of(url, plan.engine, source.folder) for url in plan.engine.url):
+        each.trust()
         listening = each.port != 0 and node.call(endpoint.is_listening, each)
         if plan.engine.start and listening:
             yield (
@@ -105,26 +118,29 @@ def _ports(plan: Plan, node: Node) -> Iterator[Problem]:
 
 def complete(server: Server, plan: Plan, model: Model, arm: str) -> Server:
     """Fills in what the server does not say from the plan and the model's config."""
-    longest = max(it.input_tokens + it.output_tokens for it in used_workloads(plan))
-    if server.max_length and longest > server.max_length:
+    if server.max_length and model.context > server.max_length:
         raise BadInput(
-            f'A workload needs {longest} tokens of context, and the engine on arm "{arm}" '
+            f'A workload needs {model.context} tokens of context, and the engine on arm "{arm}" '
             f"has {server.max_length}. Shorten the workload, or raise the engine's limit."
         )
     size, dtype = (
         plan.kv_bytes_per_token or server.kv_bytes_per_token,
         plan.kv_dtype or server.dtype,
     )
-    restores = any(isinstance(workload, Restore) for workload in used_workloads(plan))
+    restores = any(isinstance(workload, Restore) for workload in plan.used_workloads().values())
     if restores and plan.storage(arm) and not size:
         try:
-            config = geometry.read(hub.file(model.name, "config.json", model.folder))
+            config = geometry_of(model)
         except BadInput as error:
             raise BadInput(
                 f'{error}\nProof of cold reads needs the KV\'s size. Set "kv_bytes_per_token".'
             ) from error
         size, dtype = config.kv_bytes_per_token(plan.kv_dtype), dtype or config.dtype
     return replace(server, kv_bytes_per_token=size, dtype=dtype)
+
+
+def geometry_of(model: Model) -> geometry.Geometry:
+    return geometry.read(hub.config(model.name, model.folder))
 
 
 def check_reset(plan: Plan, can_reset: bool) -> None:

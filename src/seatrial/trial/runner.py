@@ -1,14 +1,15 @@
 """A trial, from the plan file to signed evidence."""
 
 import secrets
-from contextlib import suppress
+import time
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from seatrial.errors import BadInput, explain
 from seatrial.evidence import keys, rundir, signature
-from seatrial.evidence.records import FORMAT, Environment, Halted
+from seatrial.evidence.records import Environment, Evidence, Finished, Halted
 from seatrial.evidence.rundir import RunDirectory
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.judge import gates as judging
@@ -18,10 +19,20 @@ from seatrial.nodes import Node
 from seatrial.plan.reader import PlanFile
 from seatrial.plan.schema import Gate
 from seatrial.report import html
-from seatrial.trial import gates, preflight
+from seatrial.trial import (
+    forecast,
+    gates,
+    history,
+    preflight,
+    resume,
+    rollback,
+    state,
+    undo,
+    verify,
+)
 from seatrial.trial.context import Context, Invalid, Progress
-from seatrial.trial.rig import EngineDied, Rig
-from seatrial.trial.signals import Interrupted, interruptible
+from seatrial.trial.rig import Rig
+from seatrial.trial.signals import Guard, Interrupted, interruptible
 
 _EVIDENCE_SPACE = 16 << 20
 
@@ -33,72 +44,99 @@ class Ending:
     """The trial was cut short by something for the user to put right."""
 
 
-def run(source: PlanFile, out: Path, node: Node, progress: Progress, *, keep: bool) -> Ending:
-    model, key = preflight.check(source, node), keys.own()
+def run(
+    source: PlanFile, out: Path, node: Node, progress: Progress, *, keep: bool, resumed: bool
+) -> Ending:
+    plan, digest, key = source.plan, state.digest(source.plan), keys.own()
+    _clear_up_after_the_dead(digest, node, progress)
+    model, approval = preflight.check(source, node), preflight.approval(source)
     scratch.require_space(next(it for it in [out, *out.parents] if it.exists()), _EVIDENCE_SPACE)
-    directory = RunDirectory(out, source.plan, _environment(node))
-    context = Context(source.plan, source.folder, node, directory, progress)
-    rig = Rig(context, model)
 
-    halts: list[Halted] = []
-    passed = bad_input = False
-    with interruptible() as shield:
-        gate = source.plan.gates[0]
-        try:
-            for gate in source.plan.gates:
-                if not _passes(rig, gate):
-                    break
-            else:
-                passed = True
-        except (BadInput, OSError, Invalid, Interrupted) as error:
-            shield()
-            bad_input = isinstance(error, BadInput | OSError)
-            halts.append(Halted(gate.name, _reason(error)))
-        finally:
-            shield()
-            if not passed:
-                _collect_diagnostics(context)
-            for failure in rig.restore(keep=keep and passed):
-                progress(failure)
-                halts.append(Halted(None, failure))
+    directory, environment = RunDirectory(out, plan), _environment(node)
+    if resumed:
+        so_far = resume.reopen(directory, plan, environment)
+    else:
+        directory.begin(environment)
+        if approval:
+            directory.write(rundir.PLAN_SIGNATURES, approval)
+        for attempt in history.earlier(plan):
+            directory.record(attempt)
+        so_far = rundir.load(out)
+    history.note(plan, so_far.environment.started, out)
+    progress(forecast.summary(plan, model))
 
-        for halt in halts:
-            directory.record(halt)
-        # From the files and not from memory, so that this is the verdict that `verify` will find.
-        evidence = rundir.load(out)
+    ledger = undo.Ledger.begin(plan.name, digest, source.folder, plan.hook_timeout, node)
+    context = Context(plan, source.folder, node, directory, environment, ledger, progress)
+    with closing(ledger), interruptible() as guard:
+        rig = Rig(context, model, max(so_far.requests, default=0))
+        bad_input = _run_gates(rig, so_far, guard, keep)
+        evidence = context.evidence()
         verdict = trial.judge(evidence)
         directory.write_json(rundir.VERDICT, verdict)
-        directory.write(rundir.REPORT, html.render(evidence, verdict, keys.identify(key)).encode())
-        summary = {"name": verdict.name, "verdict": verdict.verdict, "labels": verdict.labels}
-        signature.seal(out, key, {**summary, "format": FORMAT, "rules": verdict.rules})
+        page = html.render(evidence, verdict, keys.identify(key), verify.plan_signers(out))
+        directory.write(rundir.REPORT, page.encode())
+        signature.seal(out, key, verify.predicate(verdict))
+        history.note(
+            plan, so_far.environment.started, out, (verdict, time.monotonic() - directory.origin)
+        )
     return Ending(verdict, bad_input)
 
 
-def _passes(rig: Rig, gate: Gate) -> bool:
-    rig.context.progress(gate.name)
-    with suppress(EngineDied):
+def _run_gates(rig: Rig, so_far: Evidence, guard: Guard, keep: bool) -> bool:
+    """However they end, rolls back. Returns whether bad input ended them."""
+    context, finished = rig.context, {record.gate for record in so_far.of(Finished)}
+    halts: list[Halted] = []
+    passed = bad_input = False
+    gate = context.plan.gates[0]
+    try:
+        for gate in context.plan.gates:
+            if not _passes(rig, gate, finished=gate.name in finished):
+                break
+        else:
+            passed = True
+    except (BadInput, OSError, Invalid, Interrupted) as error:
+        guard.armed = False
+        bad_input = isinstance(error, BadInput | OSError)
+        halts.append(Halted(gate.name, explain(error)))
+    finally:
+        guard.armed = False
+        if not passed:
+            rollback.collect_diagnostics(context)
+        for failure in rollback.finish(rig, guard, passed=passed, keep=keep):
+            context.progress(failure)
+            halts.append(Halted(None, failure))
+    for halt in halts:
+        context.rundir.record(halt)
+    return bad_input
+
+
+def _passes(rig: Rig, gate: Gate, *, finished: bool) -> bool:
+    context, plan = rig.context, rig.context.plan
+    if not finished:
+        context.progress(gate.name)
         gates.run(rig, gate)
-    verdict = judging.judge(rig.context.rundir.evidence, gate).verdict
-    rig.context.progress(f"{gate.name}: {verdict}")
-    return verdict == "pass"
+        context.rundir.record(Finished(gate.name))
+    judged = judging.judge(context.evidence(), plan, gate)
+    context.plan = plan.without(judged.rejected)
+    context.progress(f"{gate.name}: {judged.verdict}")
+    return trial.goes_on(plan.noise_only, judged.verdict)
 
 
-def _reason(error: BadInput | OSError | Invalid | Interrupted) -> str:
-    if isinstance(error, Interrupted):
-        return f"The trial was stopped by {error}."
-    return str(error) if isinstance(error, Invalid) else explain(error)
-
-
-def _collect_diagnostics(context: Context) -> None:
-    """Before the revert, which may destroy what they would show."""
-    with suppress(OSError):
-        for name, text in context.node.call(host.snapshot).items():
-            context.rundir.append_text(f"diagnostics/{name}.txt", text)
+def _clear_up_after_the_dead(digest: str, node: Node, progress: Progress) -> None:
+    """A baseline measured over another trial's leftovers would be no baseline."""
+    for ledger in undo.abandoned():
+        if ledger.debts.digest != digest:
+            left = " and ".join(step.what for step in ledger.debts.steps)
+            raise BadInput(
+                f'"{ledger.debts.plan}" ended with {left} in force. Run `seatrial recover`.'
+            )
+        if failures := undo.recover(ledger, node, progress):
+            raise BadInput("\n".join([*failures, "Put it right, then run `seatrial recover`."]))
 
 
 def _environment(node: Node) -> Environment:
     return Environment(
-        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
         seed=secrets.randbits(53),  # Never the same twice, or an earlier trial would warm this one.
         host=node.call(host.inspect),
         versions=node.call(host.versions),

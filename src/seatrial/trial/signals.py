@@ -1,7 +1,7 @@
 """Turns a request to stop into an orderly end."""
 
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -12,25 +12,25 @@ class Interrupted(BaseException):
     """Not an Exception, so that nothing on the way takes it for a failed request."""
 
 
-@contextmanager
-def interruptible() -> Iterator[Callable[[], None]]:
-    """The first signal raises Interrupted. After that, or after the yielded call, none does."""
+class Guard:
+    """While armed, a signal raises Interrupted and disarms it. Otherwise signals are ignored."""
+
     armed = True
 
-    def disarm() -> None:
-        nonlocal armed
-        armed = False
+    def handle(self, number: int, _: FrameType | None) -> None:
+        if self.armed:
+            self.armed = False
+            raise Interrupted(f"The trial was stopped by {signal.Signals(number).name}.")
 
-    def handle(number: int, _: FrameType | None) -> None:
-        if armed:
-            disarm()
-            raise Interrupted(signal.Signals(number).name)
 
+@contextmanager
+def interruptible() -> Iterator[Guard]:
+    guard = Guard()
     # One that was ignored stays so: that is how nohup keeps a soak alive.
     heeded = [number for number in _SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
-    earlier = {number: signal.signal(number, handle) for number in heeded}
+    earlier = {number: signal.signal(number, guard.handle) for number in heeded}
     try:
-        yield disarm
+        yield guard
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

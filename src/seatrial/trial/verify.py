@@ -3,16 +3,20 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from seatrial.errors import BadInput, explain
 from seatrial.evidence import rundir, signature
+from seatrial.evidence.records import FORMAT
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.judge import trial
+from seatrial.report import html
 
-_PROSE = {"detail", "caveats"}  # A later release may word the same finding better.
+# A later release may word the same finding better. What `verify` prints is recomputed.
+_PROSE = {"detail", "caveats", "history", "meaning"}
 
 
 @dataclass(frozen=True)
@@ -21,21 +25,29 @@ class Verification:
     faults: list[str]
     verdict: TrialVerdict | None = None
     """As recomputed. None unless the evidence is intact."""
+    plan_signers: Sequence[str] = ()
+    report_checked: bool = False
+    """The words and figures of report.html are those that the records give."""
 
 
-def verify(folder: Path, trusted: Sequence[str] = ()) -> Verification:
+def verify(folder: Path, signers: Sequence[str] = (), of_plan: Sequence[str] = ()) -> Verification:
+    """`signers` must have signed the evidence, and `of_plan` the plan beforehand."""
     if not any((folder / name).exists() for name in (signature.MANIFEST, rundir.JOURNAL)):
         raise BadInput(f"{folder} is not a run directory: it has no {signature.MANIFEST}.")
     seal = signature.check(folder)
     if seal.faults:
         return Verification(seal, seal.faults)
-    if absent := [key for key in trusted if key not in seal.signers]:
-        return Verification(
-            seal, [f"{signature.MANIFEST} is not signed by {key}." for key in absent]
-        )
     rundir.require_readable(folder)
     try:
-        stated, recomputed = rundir.load_verdict(folder), trial.judge(rundir.load(folder))
+        evidence, stated, approved = (
+            rundir.load(folder),
+            rundir.load_verdict(folder),
+            plan_signers(folder),
+        )
+        verdict, page = (
+            trial.judge(evidence),
+            (folder / rundir.REPORT).read_text("utf-8", "replace"),
+        )
     except (BadInput, OSError) as error:
         return Verification(seal, [explain(error)])
     if stated.rules != trial.RULES:
@@ -43,13 +55,34 @@ def verify(folder: Path, trusted: Sequence[str] = ()) -> Verification:
             f"{folder} is intact, but was judged by rules {stated.rules}, and this Seatrial has "
             f"rules {trial.RULES}. Upgrade it to recompute the verdict."
         )
-    for difference in _differences(
-        msgspec.to_builtins(stated), msgspec.to_builtins(recomputed), ""
-    ):
-        return Verification(
-            seal, [f"{rundir.VERDICT} does not follow from the records: {difference}."]
-        )
-    return Verification(seal, [], recomputed)
+    faults = [
+        f"{signature.MANIFEST} is not signed by {it}." for it in signers if it not in seal.signers
+    ]
+    faults += [f"The plan was not signed by {it}." for it in of_plan if it not in approved]
+    claims = {
+        rundir.VERDICT: (msgspec.to_builtins(stated), msgspec.to_builtins(verdict)),
+        signature.MANIFEST: (seal.predicate, predicate(verdict)),
+        rundir.REPORT: ({"verdict": html.stated_verdict(page)}, {"verdict": verdict.verdict}),
+    }
+    for name, pair in claims.items():
+        for difference in islice(_differences(*pair, ""), 1):
+            faults.append(f"{name} does not follow from the records: {difference}.")
+    if faults:
+        return Verification(seal, faults)
+    redrawn = html.render(evidence, verdict, seal.signers[0], approved, with_charts=False)
+    return Verification(seal, [], verdict, approved, html.without_charts(page) == redrawn)
+
+
+def plan_signers(folder: Path) -> list[str]:
+    path = folder / rundir.PLAN_SIGNATURES
+    return (
+        signature.plan_signers(path, (folder / rundir.PLAN).read_bytes()) if path.exists() else []
+    )
+
+
+def predicate(verdict: TrialVerdict) -> dict[str, object]:
+    summary = {"name": verdict.name, "verdict": verdict.verdict, "labels": verdict.labels}
+    return {**summary, "format": FORMAT, "rules": verdict.rules}
 
 
 def _differences(stated: object, found: object, path: str) -> Iterator[str]:

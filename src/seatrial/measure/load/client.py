@@ -5,225 +5,269 @@ the differences that a gate must judge. Here being late to read costs nothing un
 share a read, and then the doubt is recorded with the request.
 """
 
-import errno
+import heapq
 import resource
 import select
-import socket
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import NamedTuple
+from itertools import count, islice
+
+from msgspec.structs import replace
 
 from seatrial.errors import BadInput
-from seatrial.evidence.requests import Request
-from seatrial.measure.load.clock import ANCILLARY_SPACE, SO_TIMESTAMPNS, StampClock
+from seatrial.measure.load.calls import Call
+from seatrial.measure.load.clock import StampClock
+from seatrial.measure.load.connection import Connection, resolve
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.measure.load.stream import Stream
+from seatrial.plan.values import MAX_CONCURRENCY
 
 _TICK = 0.002
 _BATCH_FROM = 64  # With this many streams, waking once a tick beats waking for every chunk.
-_READ_BYTES = 1 << 16
+_LOOKAHEAD = 0.5  # Scheduled calls are written, and connected for, this long before they are due.
+_CONNECT_PATIENCE = 5.0
+_PULSE = 1.0
+_RETRIED = (0, 429, 502, 503, 504)
 
 
-class Call(NamedTuple):
-    number: int
-    endpoint: int
-    message: bytes
+class Client:
+    """With `concurrency`, a conversation starts when another ends. Without, each when it is due."""
 
+    def __init__(
+        self,
+        endpoints: Sequence[Endpoint],
+        *,
+        concurrency: int | None,
+        timeout: float,
+        retries: int = 0,
+        finished: Callable[[Stream], None],
+        pulse: Callable[[float], bool] = lambda _: False,
+    ) -> None:
+        """`pulse` hears once a second how long no token has come, and returns True to stop."""
+        self._most_open = _allow_sockets((concurrency or 0) * len(endpoints))
+        self._addresses = [resolve(endpoint) for endpoint in endpoints]
+        self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
+        self._finished, self._pulse = finished, pulse
+        self._poller, self._clock = select.epoll(), StampClock()
+        self._open: dict[int, Connection] = {}
+        self._idle: list[dict[Connection, None]] = [{} for _ in endpoints]
+        self._busy: dict[Connection, tuple[Stream, Call, float]] = {}  # By deadline, the third.
+        self._ready: deque[Call] = deque()  # Written, and waiting for a vacancy.
+        self._vacancies: deque[float] = deque()
+        self._due: list[tuple[float, int, Call, float | None]] = []  # With when its clock started.
+        self._order = count()
+        self._horizon = self._began = self._last_end = self._last_token = 0.0
+        self._last_look = time.monotonic()
+        self.stall = 0.0
+        """The longest time with requests in flight and no token on any."""
+        self.stopped = False
 
-@dataclass(eq=False)
-class _Connection:
-    sock: socket.socket
-    endpoint: int
-    stream: Stream | None = None
-    unsent: memoryview = field(default_factory=lambda: memoryview(b""))
+    def prepare(self, calls: Iterator[Call]) -> None:
+        """Writes and connects for the opening burst, before the clock starts."""
+        self._calls, self._exhausted = calls, False
+        for call in islice(calls, self._concurrency or MAX_CONCURRENCY):
+            self._ready.append(call)
+            self._connect_ahead(call.endpoint, -(-len(self._ready) // len(self._idle)))
+            if (call.due or 0) > _LOOKAHEAD:
+                break
+        deadline = time.monotonic() + _CONNECT_PATIENCE
+        while time.monotonic() < deadline and not all(it.established for it in self._open.values()):
+            self._poll(_TICK)
 
-
-def message(endpoint: Endpoint, path: str, body: bytes) -> bytes:
-    headers = endpoint.headers() | {"Content-Length": str(len(body))}
-    lines = [f"POST {endpoint.root}{path} HTTP/1.1", *map(": ".join, headers.items()), "", ""]
-    return "\r\n".join(lines).encode() + body
-
-
-def drive(
-    endpoints: Sequence[Endpoint],
-    calls: Iterator[Call],
-    concurrency: int,
-    timeout: float,
-    finished: Callable[[Stream], None],
-    *,
-    elapsed: float = 0.0,
-) -> float:
-    """Keeps `concurrency` calls in flight until all are done, and returns how long that took.
-
-    `elapsed` is how far into its run the first call is sent.
-    """
-    _allow_sockets(concurrency * len(endpoints))
-    loop = _Loop(endpoints, finished)
-    try:
-        return loop.run(calls, concurrency, timeout, elapsed)
-    finally:
-        loop.close()
-
-
-class _Loop:
-    def __init__(self, endpoints: Sequence[Endpoint], finished: Callable[[Stream], None]) -> None:
-        self._addresses = [_resolve(endpoint) for endpoint in endpoints]
-        self._finished = finished
-        self._poller = select.epoll()
-        self._clock = StampClock()
-        self._open: dict[int, _Connection] = {}
-        self._idle: list[list[_Connection]] = [[] for _ in endpoints]
-        self._busy: dict[_Connection, Stream] = {}  # Oldest first.
-        self._vacancies: deque[float] = deque()  # When each free place in the concurrency opened.
-        self._origin = self._last_end = 0.0
-
-    def run(self, calls: Iterator[Call], concurrency: int, timeout: float, elapsed: float) -> float:
-        # Prompts and connections for the opening burst are made before the clock starts.
-        ready = deque(islice(calls, concurrency))
-        for call in ready:
-            self._idle[call.endpoint].append(self._connect(call.endpoint, wait=True))
-        began = self._last_end = last_look = time.monotonic()
-        self._origin = began - elapsed
-        self._vacancies.extend([began] * len(ready))
-        while ready or self._busy:
-            while ready and self._vacancies:
-                self._send(ready.popleft(), self._vacancies.popleft())
+    def run(self, began: float, elapsed: float = 0.0) -> float:
+        """Starts at the moment `began`, `elapsed` into its run, and returns how long it took."""
+        self._began, self._origin, self._last_end = began, began - elapsed, began
+        if self._concurrency:
+            self._vacancies.extend([began] * len(self._ready))
+        next_pulse = began + _PULSE
+        while not self.stopped:
+            self._schedule()
+            while self._due and self._due[0][0] <= time.monotonic():
+                self._send(*heapq.heappop(self._due))
+            self._write_ahead()
+            if not (self._busy or self._due or self._ready):
+                break
             look = time.monotonic()
-            events = self._poller.poll(_TICK, len(self._open) or 1)
-            self._clock.tick()
-            for descriptor, mask in events:
-                self._service(self._open[descriptor], mask, last_look)
-            last_look = look
-            self._expire(timeout)
-            ready.extend(islice(calls, max(0, len(self._vacancies) + 1 - len(ready))))
-            if len(self._busy) >= _BATCH_FROM and not (ready and self._vacancies):
-                time.sleep(max(0.0, look + _TICK - time.monotonic()))
+            wait = min(_TICK, self._due[0][0] - look) if self._due else _TICK
+            self._poll(0 if self._ready and self._vacancies else wait)
+            if look >= next_pulse:
+                next_pulse = look + _PULSE
+                self.stopped = self._pulse(max(0, look - self._last_token) if self._busy else 0)
+            self._expire()
+            if len(self._busy) >= _BATCH_FROM and not (self._ready and self._vacancies):
+                until = min(look + _TICK, self._due[0][0]) if self._due else look + _TICK
+                time.sleep(max(0.0, until - time.monotonic()))
         return self._last_end - began
-
-    def _connect(self, endpoint: int, *, wait: bool) -> _Connection:
-        """A failure shows on the first send, and is counted against that request."""
-        family, address = self._addresses[endpoint]
-        sock = socket.socket(family)
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
-        sock.setblocking(False)
-        if sock.connect_ex(address) == errno.EINPROGRESS and wait:
-            handshake = select.poll()
-            handshake.register(sock, select.POLLOUT)
-            handshake.poll(20)
-        self._open[sock.fileno()] = connection = _Connection(sock, endpoint)
-        self._poller.register(sock, select.EPOLLIN)
-        return connection
-
-    def _send(self, call: Call, due: float) -> None:
-        idle = self._idle[call.endpoint]
-        connection = idle.pop() if idle else self._connect(call.endpoint, wait=False)
-        connection.unsent = memoryview(call.message)
-        connection.stream = stream = Stream(Request(call.number, 0.0), 0.0)
-        self._busy[connection] = stream
-        stream.sent_at = now = time.monotonic()
-        stream.record.sent, stream.record.send_lag = now - self._origin, now - due
-        self._write(connection, stream)
-        if stream.ended:
-            self._finish(connection, time.monotonic())
-        elif connection.unsent:
-            self._poller.modify(connection.sock, select.EPOLLIN | select.EPOLLOUT)
-
-    def _write(self, connection: _Connection, stream: Stream) -> None:
-        try:
-            connection.unsent = connection.unsent[connection.sock.send(connection.unsent) :]
-        except BlockingIOError:
-            pass
-        except OSError as error:
-            stream.fail(f"connection: {error.strerror}")
-
-    def _service(self, connection: _Connection, mask: int, last_look: float) -> None:
-        """Whatever is waiting came after `last_look`, when the socket was last seen empty."""
-        stream = connection.stream
-        if stream is None:  # The server has closed an idle connection.
-            self._idle[connection.endpoint].remove(connection)
-            self._drop(connection)
-            return
-        arrived = 0.0
-        if mask != select.EPOLLOUT:
-            arrived = self._read(connection, stream, max(last_look, stream.sent_at))
-        if connection.unsent and mask & select.EPOLLOUT and not stream.ended:
-            stream.record.ttft_lag += time.monotonic() - max(last_look, stream.sent_at)
-            self._write(connection, stream)
-            if not connection.unsent:
-                self._poller.modify(connection.sock, select.EPOLLIN)
-        if stream.ended:
-            self._finish(connection, arrived or time.monotonic())
-
-    def _read(self, connection: _Connection, stream: Stream, since: float) -> float:
-        while True:
-            try:
-                data, ancillary, _, _ = connection.sock.recvmsg(_READ_BYTES, ANCILLARY_SPACE)
-            except BlockingIOError:
-                return 0.0
-            except OSError as error:
-                stream.fail(f"connection: {error.strerror}")
-                return 0.0
-            if not data:
-                stream.closed()
-                return 0.0
-            stamp = self._clock.arrival(ancillary, stream.sent_at)
-            arrived = stamp or time.monotonic()
-            stream.feed(data, arrived, max(0.0, arrived - since), stamped=stamp is not None)
-            if stream.ended or len(data) < _READ_BYTES:
-                return arrived
-
-    def _expire(self, timeout: float) -> None:
-        now = time.monotonic()
-        while self._busy:
-            connection, stream = next(iter(self._busy.items()))
-            if now - stream.sent_at < timeout:
-                return
-            stream.fail(f"timeout: no complete reply in {timeout:g} s")
-            self._finish(connection, now)
-
-    def _finish(self, connection: _Connection, at: float) -> None:
-        stream, connection.stream = self._busy.pop(connection), None
-        if stream.reusable and not connection.unsent:
-            self._idle[connection.endpoint].append(connection)
-        else:
-            self._drop(connection)
-        self._vacancies.append(at)
-        self._last_end = max(self._last_end, at)
-        self._finished(stream)
-
-    def _drop(self, connection: _Connection) -> None:
-        self._poller.unregister(connection.sock)
-        del self._open[connection.sock.fileno()]
-        connection.sock.close()
 
     def close(self) -> None:
         for connection in self._open.values():
-            connection.sock.close()
+            connection.close()
         self._poller.close()
 
+    def _schedule(self) -> None:
+        while self._ready and (self._vacancies or not self._concurrency):
+            call = self._ready.popleft()
+            if self._concurrency:
+                self._push(self._vacancies.popleft(), call, None)
+            else:
+                self._horizon = self._began + (call.due or 0)
+                self._push(self._horizon, call, self._horizon)
 
-def _resolve(endpoint: Endpoint) -> tuple[int, tuple[object, ...]]:
-    """Of a name's addresses, the first that answers: `localhost` is often IPv6 and IPv4."""
-    try:
-        found = socket.getaddrinfo(endpoint.host, endpoint.port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise BadInput(f"Cannot find {endpoint.host}: {error}.") from error
-    for family, _, _, _, address in found[:-1]:
-        with socket.socket(family) as sock:
-            sock.settimeout(2)
-            if not sock.connect_ex(address):
-                return family, address
-    return found[-1][0], found[-1][4]
+    def _push(self, due: float, call: Call, timed_from: float | None) -> None:
+        heapq.heappush(self._due, (due, next(self._order), call, timed_from))
+
+    def _write_ahead(self) -> None:
+        """A tick's worth at most, so that writing long prompts does not keep replies waiting."""
+        now = time.monotonic()
+        while not self._exhausted and (not self._ready or time.monotonic() < now + _TICK / 2):
+            if self._concurrency and len(self._ready) > len(self._vacancies):
+                return
+            if not self._concurrency and self._horizon > now + _LOOKAHEAD:
+                return
+            call = next(self._calls, None)
+            self._exhausted = call is None
+            if call:
+                self._ready.append(call)
+                if not self._concurrency:
+                    self._horizon = self._began + (call.due or 0)
+                    self._connect_ahead(call.endpoint, len(self._due) + len(self._ready))
+
+    def _connect_ahead(self, endpoint: int, wanted: int) -> None:
+        if len(self._idle[endpoint]) < wanted and len(self._open) < self._most_open // 2:
+            self._idle[endpoint][self._connect(endpoint)] = None
+
+    def _connect(self, endpoint: int) -> Connection:
+        if len(self._open) >= self._most_open:
+            raise BadInput(
+                f"{len(self._open)} requests are in flight, which is all that ulimit -n allows."
+            )
+        connection = Connection(self._addresses[endpoint], endpoint, self._poller)
+        self._open[connection.descriptor] = connection
+        return connection
+
+    def _send(self, due: float, _: int, call: Call, timed_from: float | None) -> None:
+        """A scheduled request is timed from when it was due, so a slow sender hides nothing."""
+        idle = self._idle[call.endpoint]
+        connection = idle.popitem()[0] if idle else self._connect(call.endpoint)
+        stream = Stream(replace(call.record, gaps=[]), 0.0, keep_text=call.follow is not None)
+        now = time.monotonic()
+        if not self._busy:
+            self._last_token = now
+        self._busy[connection] = stream, call, now + self._timeout
+        stream.sent_at = timed_from or now
+        stream.record.sent, stream.record.send_lag = stream.sent_at - self._origin, now - due
+        stream.record.ttft_lag = now - due if timed_from else 0.0
+        try:
+            connection.send(call.message)
+        except OSError as error:
+            stream.fail(_cause(error))
+            self._finish(connection, now)
+
+    def _poll(self, wait: float) -> None:
+        if 0 < wait < 1e-3:  # epoll rounds up to a millisecond.
+            time.sleep(wait)
+        look = time.monotonic()
+        events = self._poller.poll(1e-3 * int(max(wait, 0) * 1e3), len(self._open) or 1)
+        self._clock.tick()
+        for descriptor, mask in events:
+            connection = self._open[descriptor]
+            if flight := self._busy.get(connection):
+                stream, _, deadline = flight
+                # Whatever is waiting came after the socket was last seen empty.
+                since = max(self._last_look, deadline - self._timeout)
+                self._service(connection, stream, mask, since)
+            else:
+                self._tend(connection, mask)
+        self._last_look = look
+
+    def _tend(self, connection: Connection, mask: int) -> None:
+        """An idle connection is shaking hands, or has been closed by the server."""
+        try:
+            connection.flush()
+            if mask == select.EPOLLOUT or connection.receive()[0] == b"":
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass
+        del self._idle[connection.endpoint][connection]
+        self._drop(connection)
+
+    def _service(self, connection: Connection, stream: Stream, mask: int, since: float) -> None:
+        arrived, more = 0.0, mask != select.EPOLLOUT
+        try:
+            while more and not stream.ended:
+                data, ancillary, more = connection.receive()
+                stamp = self._clock.arrival(ancillary, stream.sent_at)
+                arrived = stamp or time.monotonic()
+                if data is None:
+                    stream.closed()
+                else:
+                    stream.feed(data, arrived, max(0.0, arrived - since), stamped=bool(stamp))
+            if mask & select.EPOLLOUT and not stream.ended:
+                stream.record.ttft_lag += (time.monotonic() - since) * bool(connection.unsent)
+                connection.flush()
+        except BlockingIOError:
+            pass
+        except OSError as error:
+            stream.fail(_cause(error))
+        if stream.last_token:
+            self._progressed(stream.last_token)
+        if stream.ended:
+            self._finish(connection, arrived or time.monotonic())
+
+    def _progressed(self, at: float) -> None:
+        if at > self._last_token:
+            self.stall, self._last_token = max(self.stall, at - self._last_token), at
+
+    def _expire(self) -> None:
+        now = time.monotonic()
+        while self._busy:
+            connection, (stream, _, deadline) = next(iter(self._busy.items()))
+            if now < deadline and not self.stopped:
+                return
+            late = f"timeout: no complete reply in {self._timeout:g} s"
+            stream.fail("stopped: the run was ended early" if self.stopped else late)
+            self._finish(connection, now)
+
+    def _finish(self, connection: Connection, at: float) -> None:
+        stream, call, _ = self._busy.pop(connection)
+        if stream.reusable and not connection.unsent:
+            self._idle[connection.endpoint][connection] = None
+        else:
+            self._drop(connection)
+        self._last_end = max(self._last_end, at)
+        if stream.record.error:
+            self.stall = max(self.stall, at - self._last_token)
+            if (
+                stream.status in _RETRIED
+                and call.record.retries < self._retries
+                and not self.stopped
+            ):
+                call.record.retries += 1
+                self._push(at + 0.05 * 2**call.record.retries, call, stream.sent_at)
+                return
+        self._finished(stream)
+        if call.follow:
+            turn = call.follow("".join(stream.text or []))
+            due = at + (turn.due or 0)
+            self._push(due, turn, None if self._concurrency else due)
+        elif self._concurrency and (self._ready or not self._exhausted):
+            self._vacancies.append(at)
+
+    def _drop(self, connection: Connection) -> None:
+        del self._open[connection.descriptor]
+        connection.close()
 
 
-def _allow_sockets(count: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if (needed := count + 256) > hard:
-        raise BadInput(
-            f"{count} connections need more than the {hard} open files that ulimit allows."
-        )
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))
+def _cause(error: OSError) -> str:
+    return f"connection: {error.strerror or error}"
+
+
+def _allow_sockets(needed: int) -> int:
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if needed > (allowed := hard - 256):
+        raise BadInput(f"{needed} connections are more than ulimit -n allows, which is {hard}.")
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    return allowed

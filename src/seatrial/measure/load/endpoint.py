@@ -3,8 +3,11 @@
 import http.client
 import os
 import socket
+import ssl
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
@@ -12,6 +15,7 @@ import msgspec
 
 from seatrial.errors import BadInput
 from seatrial.evidence.records import Server
+from seatrial.plan.workloads import Access
 
 _MAX_REPLY = 1 << 20
 
@@ -22,37 +26,68 @@ class Endpoint:
     port: int
     root: str = ""
     """The path before /v1."""
+    tls: bool = False
+    ca_file: str | None = None
+    api_key_env: str = "SEATRIAL_API_KEY"
+    extra_headers: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, url: str) -> Self:
+    def of(cls, url: str, access: Access | None = None, folder: Path = Path()) -> Self:
         """Takes a server's address, with or without /v1 and what follows it."""
-        parts = urlsplit(url)
-        root = f"{parts.path}/".partition("/v1/")[0].rstrip("/")
-        return cls(parts.hostname or "", 80 if parts.port is None else parts.port, root)
+        parts, access = urlsplit(url), access or Access()
+        tls = parts.scheme == "https"
+        return cls(
+            parts.hostname or "",
+            (443 if tls else 80) if parts.port is None else parts.port,
+            f"{parts.path}/".partition("/v1/")[0].rstrip("/"),
+            tls,
+            access.ca_file and str(folder / Path(access.ca_file).expanduser()),
+            access.api_key_env,
+            access.headers,
+        )
 
     @property
     def authority(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def __str__(self) -> str:
-        return f"http://{self.authority}{self.root}"
+        return f"http{'s' * self.tls}://{self.authority}{self.root}"
 
     def headers(self) -> dict[str, str]:
         headers = {"Host": self.authority, "Content-Type": "application/json"}
-        if key := os.environ.get("SEATRIAL_API_KEY", "").strip():
+        if key := os.environ.get(self.api_key_env, "").strip():
             if not (key.isascii() and key.isprintable()):
-                raise BadInput("SEATRIAL_API_KEY holds characters that a header cannot carry.")
+                raise BadInput(f"{self.api_key_env} holds characters that a header cannot carry.")
             headers["Authorization"] = f"Bearer {key}"
-        return headers
+        return headers | {name.title(): value for name, value in self.extra_headers.items()}
+
+    def trust(self) -> ssl.SSLContext | None:
+        return _trust(self.ca_file) if self.tls else None
+
+
+@cache
+def _trust(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise BadInput(f"{ca_file} is not a file of PEM certificates: {error.strerror}.") from error
 
 
 def call(endpoint: Endpoint, method: str, path: str, timeout: float) -> tuple[int, bytes]:
     """Status 0 means no answer, and the body then says why. No proxy, and no redirects."""
+    link = http.client.HTTPConnection(endpoint.host, endpoint.port, timeout)
+    if trust := endpoint.trust():
+        link = http.client.HTTPSConnection(
+            endpoint.host, endpoint.port, timeout=timeout, context=trust
+        )
     try:
-        with closing(http.client.HTTPConnection(endpoint.host, endpoint.port, timeout)) as link:
+        with closing(link):
             link.request(method, endpoint.root + path, headers=endpoint.headers())
             reply = link.getresponse()
             return reply.status, reply.read(_MAX_REPLY)
+    except ssl.SSLCertVerificationError as error:
+        cause = f"The certificate of {endpoint} is not trusted: {error.verify_message}."
+        raise BadInput(f'{cause} Name its CA with "ca_file" or --ca-file.') from error
     except (OSError, UnicodeError, http.client.HTTPException) as error:
         return 0, str(getattr(error, "strerror", None) or error).encode()
 

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seatrial import hub
 from seatrial.errors import BadInput
@@ -32,31 +34,51 @@ class Vocabulary:
     """Each with its leading space."""
     overhead: int = 0
     """Tokens that the tokenizer adds to any text, such as BOS."""
+    tokenizer: Path | None = None
 
-    def prompt(self, tokens: int, seed: Sequence[int]) -> str:
-        """Random from the first word, so that no two seeds share a cache block."""
-        count = max(1, tokens - self.overhead)
-        picks = np.random.default_rng(seed).integers(len(self.words), size=count)
+    def text(self, keys: Sequence[int], lengths: Sequence[int], salt: int) -> str:
+        """A passage for each key. One key always gives the same words under one salt."""
+        starts = _scramble(_scramble(np.array(keys, np.uint64)) ^ np.uint64(salt))
+        counts = np.array(lengths)
+        starts -= (counts.cumsum() - counts).astype(np.uint64)
+        places = np.repeat(starts, counts) + np.arange(counts.sum(), dtype=np.uint64)
+        picks = _scramble(places) % np.uint64(len(self.words))
         return "".join(map(self.words.__getitem__, picks.tolist()))
 
+    def count(self, text: str) -> int:
+        if self.tokenizer is None:
+            return len(text.split())
+        return len(_load(self.tokenizer).encode(text).ids) - self.overhead
 
-def vocabulary(tokenizer: str, base: Path = Path()) -> Vocabulary:
-    if tokenizer == WORDS:
-        return Vocabulary([f" {word}" for word in _COMMON])
+
+def _scramble(numbers: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """SplitMix64's finaliser: a random word for each position, with no generator to seed."""
+    for shift, factor in [(30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)]:
+        numbers = (numbers ^ (numbers >> np.uint64(shift))) * np.uint64(factor)
+    return numbers ^ (numbers >> np.uint64(31))
+
+
+@cache
+def _load(path: Path) -> Any:
     from tokenizers import Tokenizer
 
-    path = hub.file(tokenizer, "tokenizer.json", base)
     try:
         loaded: Any = Tokenizer.from_file(str(path))
     except Exception as error:  # The library raises nothing narrower.
         raise BadInput(f"{path} is not a tokenizer: {error}") from error
     if hasattr(loaded, "compile"):  # From tokenizers 1.0.
         loaded.padding = loaded.truncation = None
-        loaded = loaded.compile()
-    else:
-        loaded.no_padding()
-        loaded.no_truncation()
+        return loaded.compile()
+    loaded.no_padding()
+    loaded.no_truncation()
+    return loaded
 
+
+def vocabulary(tokenizer: str, base: Path = Path()) -> Vocabulary:
+    if tokenizer == WORDS:
+        return Vocabulary([f" {word}" for word in _COMMON])
+    path = hub.file(tokenizer, "tokenizer.json", base).absolute()
+    loaded = _load.__wrapped__(path)  # Not kept: most workloads never need it again.
     pieces = sorted(loaded.get_vocab().items(), key=lambda pair: pair[1])
     spelt = (re.fullmatch(r"[Ġ▁]?([a-z]{3,10})", piece) for piece, _ in pieces)
     candidates = list(dict.fromkeys(f" {match[1]}" for match in spelt if match))[: 2 * _ENOUGH]
@@ -66,4 +88,4 @@ def vocabulary(tokenizer: str, base: Path = Path()) -> Vocabulary:
     words = [word for word, it in zip(candidates, encoded, strict=True) if len(it.ids) == lead + 1]
     if len(words) < _FEWEST:
         raise BadInput(f"{path} has too few words of one token to build prompts from.")
-    return Vocabulary(words[:_ENOUGH], overhead=lead - 1)
+    return Vocabulary(words[:_ENOUGH], lead - 1, path)

@@ -18,11 +18,13 @@ class _Delta(Struct, gc=False):
     content: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    tool_calls: list[Any] | None = None
 
 
 class _Choice(Struct, gc=False):
     text: str | None = None
     delta: _Delta | None = None
+    message: _Delta | None = None
     finish_reason: str | None = None
     logprobs: dict[str, Any] | None = None
 
@@ -51,32 +53,33 @@ _decode = msgspec.json.Decoder(_Event).decode
 class Stream:
     """The `on_` methods are httptools' callbacks."""
 
-    def __init__(self, record: Request, sent_at: float) -> None:
+    def __init__(self, record: Request, sent_at: float, *, keep_text: bool = False) -> None:
         self.record = record
         self.sent_at = sent_at
         self.first_logprobs: dict[str, float] = {}
+        self.text: list[str] | None = [] if keep_text else None
+        self.last_token: float | None = None
+        self.status = 0
         self.ended = False
         self.reusable = False
         self._parser: Any = httptools.HttpResponseParser(self)
-        self._status = 0
         self._header_bytes = 0
         self._line = b""
         self._data = b""
         self._finished = False
-        self._last_token: float | None = None
         self._now = 0.0
         self._tokens_in_read = self._events_after_token = 0
 
     def feed(self, data: bytes, arrived: float, doubt: float, *, stamped: bool = True) -> None:
         """The last of `data` came at `arrived`, and the rest up to `doubt` seconds earlier."""
-        waiting_for_first = self._last_token is None
+        waiting_for_first = self.last_token is None
         self._now = arrived
         self._tokens_in_read = self._events_after_token = 0
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.fail("protocol: the reply is not valid HTTP")
-        if not self._status:
+        if not self.status:
             self._header_bytes += len(data)
             if self._header_bytes > MAX_EVENT_BYTES:
                 self.fail("protocol: the headers are over 4 MiB")
@@ -96,12 +99,12 @@ class Stream:
 
     def on_headers_complete(self) -> None:
         if self._parser:
-            self._status = self._parser.get_status_code()
+            self.status = self._parser.get_status_code()
 
     def on_body(self, body: bytes) -> None:
         if self.ended:
             return
-        if self._status != 200:
+        if self.status != 200 or not self.record.streamed:
             self._data = (self._data + body)[:MAX_EVENT_BYTES]
             return
         *lines, self._line = (self._line + body).split(b"\n")
@@ -116,19 +119,21 @@ class Stream:
             self.fail("protocol: an event is over 4 MiB")
 
     def on_message_complete(self) -> None:
-        if self._parser and self._status >= 200:
+        if self._parser and self.status >= 200:
             self.reusable = self._parser.should_keep_alive()
             self._end()
 
     def _end(self) -> None:
-        if self._status == 200 and not self.ended:
-            self.on_body(b"\n\n")
-        if self._status > 200:
-            self.fail(f"HTTP {self._status}: {_message(self._data)}")
+        if self.status == 200 and not self.ended:
+            self.on_body(b"\n")
+            self._dispatch()
+        if self.status > 200:
+            self.fail(f"HTTP {self.status}: {_message(self._data)}")
         elif not self._finished:
             self.fail("cut: the stream ended with neither a finish reason nor [DONE]")
-        elif self._last_token is None:
+        elif self.last_token is None:
             self.fail("empty: the stream had no token")
+        self.record.longest_gap = max(self.record.gaps, default=None)
         self.ended, self._parser = True, None
 
     def _dispatch(self) -> None:
@@ -155,25 +160,30 @@ class Stream:
                 self.record.cached_tokens = usage.prompt_tokens_details.cached_tokens
 
     def _choice(self, choice: _Choice) -> None:
-        delta = choice.delta
-        text = choice.text or (
-            delta and (delta.content or delta.reasoning or delta.reasoning_content)
-        )
+        delta = choice.delta or choice.message
+        text = choice.text or (delta and delta.content)
+        other = delta and (delta.reasoning or delta.reasoning_content or delta.tool_calls)
         # A token that ends mid-character has log-probabilities and no text yet.
-        top = _top_logprobs(choice.logprobs) if choice.logprobs else None
-        if text or top:
-            record, now = self.record, max(self._now, self._last_token or self.sent_at)
-            if self._last_token is None:
-                record.ttft = now - self.sent_at
-                self.first_logprobs = top or {}
-            else:
-                record.gaps.append(now - self._last_token)
+        first = self.last_token is None
+        top = _top_logprobs(choice.logprobs) if choice.logprobs and (first or not text) else None
+        if text or other or top:
+            record, now = self.record, max(self._now, self.last_token or self.sent_at)
             record.latency = now - self.sent_at
-            self._last_token = now
+            if self.last_token is None:
+                record.ttft, self.first_logprobs = record.latency, top or {}
+            else:
+                record.gaps.append(now - self.last_token)
+            if text and record.answer_ttft is None:
+                record.answer_ttft = record.latency
+            if text and self.text is not None:
+                self.text.append(text)
+            self.last_token = now
             self._tokens_in_read += 1
         if choice.finish_reason in ("error", "abort"):
             self.fail(f'error event: the finish reason is "{choice.finish_reason}"')
         elif choice.finish_reason:
+            if self.last_token and not self._finished:  # The last tokens may have had no text.
+                self.record.latency = max(self._now, self.last_token) - self.sent_at
             self._finished = True
 
 

@@ -1,128 +1,103 @@
-"""What each kind of workload sends."""
+"""Runs a workload at one level, and hands its records on as they come."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
 
-import msgspec
 import pyarrow as pa
 
 from seatrial.evidence import requests
-from seatrial.measure.load import client
-from seatrial.measure.load.endpoint import Endpoint
-from seatrial.measure.load.prompts import Vocabulary
+from seatrial.measure.load import script
+from seatrial.measure.load.calls import Audience, Writer
+from seatrial.measure.load.client import Client
+from seatrial.measure.load.script import Conversation
 from seatrial.measure.load.stream import Stream
-from seatrial.plan.workloads import Restore, Synthetic
+from seatrial.plan.workloads import AnyWorkload, Level, Restore, Synthetic
 
-_TOP_LOGPROBS = 5
-_ROWS_AT_ONCE = 256
-_PROGRESS_EVERY = 5.0
+Sink = Callable[[pa.Table, float], bool]
+"""Takes finished requests and how long no token has come. Returns True to stop the run."""
 
-
-@dataclass(frozen=True)
-class Audience:
-    """Whom a workload speaks to, and in what words."""
-
-    endpoints: Sequence[Endpoint]
-    model: str
-    vocabulary: Vocabulary
-    progress: Callable[[str], None] | None = None
+_ROWS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
-class Load:
-    requests: pa.Table
-    seconds: float
-    cpu_seconds: float
-    first_logprobs: list[dict[str, float]]
+class Job:
+    audience: Audience
+    workload: AnyWorkload
+    level: Level
+    salt: int
+    """Decides the words. The lengths and the times follow from the workload's seed and `round`."""
+    round: int = 0
+    phase: Literal["fill", "measure"] = "measure"
 
 
-def synthetic(audience: Audience, workload: Synthetic, level: int, seed: Sequence[int]) -> Load:
-    """Unrelated prompts, with `level` in flight."""
-    return _send(
-        audience, workload, seed, [range(workload.requests)], level, workload.output_tokens
+@dataclass
+class Outcome:
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
+    stall: float = 0.0
+    planned: int = 0
+    """Requests in the conversations that were begun."""
+    first_logprobs: dict[int, dict[str, float]] = field(default_factory=dict)
+    """For a restore, by conversation, of those that succeeded."""
+
+
+def run(
+    job: Job,
+    sink: Sink,
+    share: tuple[int, int] = (0, 1),
+    start: Callable[[], float] = time.monotonic,
+) -> Outcome:
+    """`share` is which of how many processes this is, and `start` gives their common moment."""
+    workload, outcome, rows = job.workload, Outcome(), list[requests.Request]()
+    writer, (which, of) = Writer(job.audience, workload, job.salt), share
+
+    def finished(stream: Stream) -> None:
+        rows.append(stream.record)
+        if isinstance(workload, Restore) and not stream.record.error:
+            outcome.first_logprobs[stream.record.index] = stream.first_logprobs
+        if len(rows) >= _ROWS_AT_ONCE:
+            client.stopped |= hand_on(0)
+
+    def hand_on(stalled: float) -> bool:
+        table = requests.table(rows)
+        rows.clear()
+        return sink(table, stalled)
+
+    def counted(conversation: Conversation) -> Conversation:
+        outcome.planned += len(conversation.asks)
+        return conversation
+
+    concurrency = job.level.concurrency and len(range(which, job.level.concurrency, of))
+    client = Client(
+        job.audience.endpoints,
+        concurrency=concurrency,
+        timeout=workload.timeout,
+        retries=workload.retries,
+        finished=finished,
+        pulse=hand_on,
     )
+    cpu = time.process_time()
+    with closing(client):
+        for wave in _waves(job):
+            client.prepare(map(writer.call, map(counted, islice(wave, which, None, of))))
+            outcome.seconds += client.run(start(), outcome.seconds)
+    hand_on(0)
+    outcome.cpu_seconds, outcome.stall = time.process_time() - cpu, client.stall
+    return outcome
 
 
-def fill(audience: Audience, workload: Restore, seed: Sequence[int]) -> Load:
-    """Has the engine compute each conversation once, gently, so that it saves them all."""
-    return _send(audience, workload, seed, [range(workload.conversations)], min(workload.levels), 1)
-
-
-def wake(audience: Audience, workload: Restore, level: int, seed: Sequence[int]) -> Load:
-    """Sends the filled prompts again, in waves of `level` at once."""
-    waves = [range(first, first + level) for first in range(0, workload.requests_at(level), level)]
-    return _send(audience, workload, seed, waves, level, workload.output_tokens)
-
-
-def _send(
-    audience: Audience,
-    workload: Synthetic | Restore,
-    seed: Sequence[int],
-    waves: list[range],
-    level: int,
-    output_tokens: int,
-) -> Load:
-    chat, logprobs = workload.api == "chat", isinstance(workload, Restore)
-    fields: dict[str, object] = {
-        "model": audience.model,
-        "max_tokens": output_tokens,
-        "ignore_eos": True,
-        "temperature": 0,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    if logprobs:
-        fields |= (
-            {"logprobs": True, "top_logprobs": _TOP_LOGPROBS}
-            if chat
-            else {"logprobs": _TOP_LOGPROBS}
-        )
-
-    def call(number: int) -> client.Call:
-        text = audience.vocabulary.prompt(workload.input_tokens, [*seed, number])
-        prompt = {"messages": [{"role": "user", "content": text}]} if chat else {"prompt": text}
-        # By number, so that a conversation wakes on the instance that filled it.
-        which = number % len(audience.endpoints)
-        path = "/v1/chat/completions" if chat else "/v1/completions"
-        body = msgspec.json.encode(fields | prompt)
-        return client.Call(number, which, client.message(audience.endpoints[which], path, body))
-
-    collected = _Collector(sum(map(len, waves)), logprobs, audience.progress)
-    seconds, cpu = 0.0, time.process_time()
-    for wave in waves:
-        seconds += client.drive(
-            audience.endpoints,
-            map(call, wave),
-            level,
-            workload.timeout,
-            collected.add,
-            elapsed=seconds,
-        )
-    return Load(collected.table(), seconds, time.process_time() - cpu, collected.first_logprobs)
-
-
-class _Collector:
-    """Packs finished requests into columns as they come, a few at a time."""
-
-    def __init__(self, total: int, logprobs: bool, progress: Callable[[str], None] | None) -> None:
-        self.first_logprobs: list[dict[str, float]] = [{}] * total if logprobs else []
-        self._total, self._done, self._progress = total, 0, progress
-        self._rows: list[requests.Request] = []
-        self._packed = [requests.table([])]
-        self._reported = time.monotonic()
-
-    def add(self, stream: Stream) -> None:
-        self._rows.append(stream.record)
-        self._done += 1
-        if self.first_logprobs:
-            self.first_logprobs[stream.record.index] = stream.first_logprobs
-        if len(self._rows) == _ROWS_AT_ONCE:
-            self._packed.append(requests.table(self._rows))
-            self._rows = []
-        if self._progress and (now := time.monotonic()) - self._reported > _PROGRESS_EVERY:
-            self._reported = now
-            self._progress(f"{self._done} of {self._total} requests")
-
-    def table(self) -> pa.Table:
-        return pa.concat_tables([*self._packed, requests.table(self._rows)]).sort_by("index")
+def _waves(job: Job) -> list[Iterator[Conversation]]:
+    """Each starts when the last has ended."""
+    workload = job.workload
+    if isinstance(workload, Synthetic):
+        return [script.synthetic(workload, job.level, job.round)]
+    if not isinstance(workload, Restore):
+        return [script.trace(workload, job.level, job.audience.vocabulary, job.audience.folder)]
+    if job.phase == "fill":
+        return [script.restore(workload, range(workload.conversations), 1, again=False)]
+    waves = workload.waves(job.level)
+    return [script.restore(workload, wave, workload.output_tokens, again=True) for wave in waves]

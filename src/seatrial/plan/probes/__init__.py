@@ -8,11 +8,13 @@ from pydantic import Field
 
 from seatrial.plan.probe import Probe
 
+KINDS: tuple[type[Probe], ...] = tuple(
+    importlib.import_module(f"{__name__}.{found.name}").Settings
+    for found in pkgutil.iter_modules(__path__)
+)
 if TYPE_CHECKING:
     AnyProbe = Probe
 else:
-    _modules = (f"{__name__}.{found.name}" for found in pkgutil.iter_modules(__path__))
-    _kinds = tuple(importlib.import_module(name).Settings for name in _modules)
-    AnyProbe = Annotated[Union[_kinds], Field(discriminator="kind")]  # noqa: UP007
+    AnyProbe = Annotated[Union[KINDS], Field(discriminator="kind")]  # noqa: UP007
 
-__all__ = ["AnyProbe", "Probe"]
+__all__ = ["KINDS", "AnyProbe", "Probe"]

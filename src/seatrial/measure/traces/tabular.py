@@ -1,0 +1,124 @@
+"""Traces of counts: Mooncake, Bailian, Azure, BurstGPT, and a user's own."""
+
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from functools import lru_cache
+from typing import Any
+
+from xxhash import xxh3_64_intdigest
+
+from seatrial.errors import BadInput
+from seatrial.measure import tables
+from seatrial.measure.traces.row import Row
+from seatrial.plan.values import MAX_TOKENS
+from seatrial.plan.workloads import Trace
+
+_NAMES = {
+    "time": r"(timestamp|time|ts|arrival|arrivaltime|arrivedat|starttime|datetime)(s|ms|us|ns)?",
+    "input": r"(input|prompt|context|request|prefill|numprefill)(tokens|length|len)|isl",
+    "output": r"(output|completion|generated|response|decode|numdecode)(tokens|length|len)|osl",
+    "hashes": r"hashids|blockhashes",
+}
+_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
+_EPOCH_RANGE = (1e9, 4e9)  # 2001 to 2096. A count from the epoch shows its own unit.
+_MOONCAKE, _BAILIAN, _BURSTGPT = {"inputlength", "outputlength"}, "chatid", "logtype"
+
+
+class Reader:
+    """Learns a trace's conventions from its first row, and holds the rest to them."""
+
+    def __init__(self, settings: Trace) -> None:
+        self._settings = settings
+        self._columns = lru_cache(maxsize=16)(self._find_columns)
+        self._first: tuple[float, str] | None = None  # The first time, and its unit.
+        self._latest = 0.0
+
+    def is_header(self, names: Iterable[str]) -> bool:
+        return {"input", "output"} <= self._columns(tuple(names)).keys()
+
+    def _find_columns(self, names: tuple[str, ...]) -> dict[str, str]:
+        chosen = {role: re.escape(tables.key(it)) for role, it in self._settings.columns.items()}
+        found = {}
+        for role, pattern in (_NAMES | chosen).items():
+            matches = [name for name in names if re.fullmatch(pattern, tables.key(name))]
+            if len(matches) > 1:
+                raise BadInput(
+                    f'both "{matches[0]}" and "{matches[1]}" could be the {role}. Name one.'
+                )
+            if matches:
+                found[role] = matches[0]
+        return found
+
+    def row(self, record: dict[str, Any]) -> Row | None:
+        columns = self._columns(tuple(record))
+        sizes = [self._tokens(record, columns, role) for role in ("input", "output")]
+        row = Row(input_tokens=sizes[0], output_tokens=sizes[1])
+        if "time" in columns and not self._settings.concurrency:
+            row.time = self._time(record, columns["time"])
+        if "hashes" in columns and row.input_tokens:
+            self._add_hashes(row, record, record[columns["hashes"]])
+        return row if all(sizes) else None
+
+    def _tokens(self, record: dict[str, Any], columns: dict[str, str], role: str) -> int:
+        if role not in columns:
+            raise BadInput(f'no field gives the {role} tokens. Name it in "columns".')
+        cell = record[columns[role]]
+        count = cell if type(cell) is int and cell >= 0 else int(tables.number(cell, whole=True))
+        if count > MAX_TOKENS:
+            raise BadInput(f"{count:,} tokens is over the limit of {MAX_TOKENS:,}.")
+        return count
+
+    def _time(self, record: dict[str, Any], column: str) -> float:
+        cell = record[column]
+        dated = isinstance(cell, str) and bool(re.search(r"[:/]|[0-9]-[0-9]|[a-df-z]", cell, re.I))
+        value = _date(cell) if dated else tables.number(cell)
+        self._first = self._first or (value, "date" if dated else self._unit(record, column, value))
+        first, unit = self._first
+        if dated != (unit == "date"):
+            raise BadInput(f'"{cell}" is not written like the times before it.')
+        seconds = (value - first) * _SECONDS.get(unit, 1)
+        if seconds < self._latest:
+            raise BadInput(f'"{cell}" is earlier than the row before it. Sort the trace by time.')
+        self._latest = seconds
+        return seconds
+
+    def _unit(self, record: dict[str, Any], column: str, value: float) -> str:
+        named = re.fullmatch(_NAMES["time"], tables.key(column))
+        if unit := self._settings.time_unit or (named and named[2]):
+            return unit
+        for unit, scale in _SECONDS.items():
+            if _EPOCH_RANGE[0] < value * scale < _EPOCH_RANGE[1]:
+                return unit
+        keys = set(map(tables.key, record))
+        if _BAILIAN in keys or _BURSTGPT in keys:
+            return "s"
+        if keys >= _MOONCAKE | {"hashids"}:
+            return "ms"
+        raise BadInput(f'"{column}" could be in seconds or milliseconds. Give "time_unit".')
+
+    def _add_hashes(self, row: Row, record: dict[str, Any], cell: object) -> None:
+        hashes = re.findall(r"[\w.-]+", cell) if isinstance(cell, str) else cell
+        if not isinstance(hashes, list):
+            raise BadInput("the block hashes must be a list.")
+        size = self._settings.block_tokens or (16 if _BAILIAN in map(tables.key, record) else 512)
+        if hashes and len(hashes) not in (row.input_tokens // size, -(-row.input_tokens // size)):
+            raise BadInput(
+                f"{len(hashes)} hashes do not fit {row.input_tokens} tokens in blocks of {size}. "
+                'Give "block_tokens".'
+            )
+        row.hashes, row.block_tokens = [xxh3_64_intdigest(str(it).encode()) for it in hashes], size
+
+
+def _date(text: str) -> float:
+    """Only year-first dates, since 01/02 is another day in another country."""
+    padded = re.sub(
+        r"^([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})[ T]+([0-9]{1,2}):",
+        lambda match: "{}-{:0>2}-{:0>2} {:0>2}:".format(*match.groups()),
+        text,
+    )
+    try:
+        moment = datetime.fromisoformat(re.sub(r" ?(UTC|GMT)$", "Z", padded))
+    except ValueError:
+        raise BadInput(f'"{text:.40}" is not a time such as 2027-01-31 18:15:46.680.') from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()

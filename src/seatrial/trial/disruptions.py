@@ -1,0 +1,64 @@
+"""Faults that a soak causes on purpose, between its cycles."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from seatrial.evidence import requests
+from seatrial.evidence.records import Disrupted, Fault, Turn
+from seatrial.plan.schema import SoakGate
+from seatrial.trial.rig import Rig
+from seatrial.trial.undo import Undo
+from seatrial.trial.watch import Tripped, Watch
+
+
+class Disruptions:
+    def __init__(self, rig: Rig, watch: Watch, gate: SoakGate) -> None:
+        self._rig, self._watch, self._gate = rig, watch, gate
+        self._next = {name: each.every for name, each in gate.disruptions.items()}
+        self._lasting: dict[str, tuple[float, Undo]] = {}
+
+    @property
+    def under_way(self) -> bool:
+        """One has yet to be undone, or to happen for the first time."""
+        first = (self._next[name] == it.every for name, it in self._gate.disruptions.items())
+        return bool(self._lasting) or any(first)
+
+    def attend(self, turn: Turn, elapsed: float) -> None:
+        """One that is undone lasts for at least a cycle, so that the workloads meet it."""
+        context = self._rig.context
+        self._watch.disrupted = bool(self._lasting)
+        for name, disruption in self._gate.disruptions.items():
+            if name in self._lasting:
+                until, undo = self._lasting[name]
+                if elapsed >= until:
+                    del self._lasting[name]
+                    self._time_recovery(turn, name, partial(context.undo, undo))
+            elif elapsed >= self._next[name]:
+                self._next[name] = elapsed + disruption.every
+                env = context.env(turn.arm) | self._rig.engine.env
+                if disruption.revert:
+                    undo = context.owe(Undo(f'disruption "{name}"', disruption.revert, None, env))
+                    self._lasting[name] = elapsed + disruption.lasts, undo
+                cause = partial(context.hook, "disrupt", disruption.apply or "", env)
+                self._time_recovery(
+                    turn, name, partial(self._restart, turn.arm) if disruption.restart else cause
+                )
+
+    def _restart(self, arm: str) -> None:
+        self._rig.stop_engine()
+        self._rig.switch(arm, serve=True)
+
+    def _time_recovery(self, turn: Turn, name: str, action: Callable[[], None]) -> None:
+        context, timeout = self._rig.context, self._gate.disruptions[name].timeout
+        context.progress(f'  disruption "{name}"')
+        self._watch.look(turn, requests.table([]), 0, now=True)  # What came before is not planned.
+        self._watch.disrupted, began = True, time.monotonic()
+        action()
+        while (error := self._rig.ask(timeout)) and time.monotonic() - began < timeout:
+            time.sleep(0.1)
+        context.rundir.record(Disrupted(turn, name, None if error else time.monotonic() - began))
+        if error:
+            detail = f'The engine did not recover from "{name}" in {timeout:g} s: {error}'
+            self._watch.record(Fault(turn, "engine exit", detail))
+            raise Tripped

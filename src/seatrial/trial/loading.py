@@ -1,0 +1,142 @@
+"""One round of a workload on the rig, into the evidence."""
+
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from seatrial.evidence import requests
+from seatrial.evidence.records import Phase, Run, Turn, Wake
+from seatrial.evidence.storage import Reads
+from seatrial.judge import samples
+from seatrial.judge.trial import EMULATED
+from seatrial.measure import cold, devices
+from seatrial.measure.load import crew
+from seatrial.measure.load.workloads import Job
+from seatrial.metrics import LOAD
+from seatrial.plan.workloads import Level, Restore
+from seatrial.trial.rig import Rig
+from seatrial.trial.watch import Watch
+from seatrial.units import Unit, show
+
+GAPS_KEPT_IN_A_PAIR, GAPS_KEPT_IN_A_CYCLE = 100_000, 4096
+_IDLE_SECONDS = 0.25
+_PROGRESS_EVERY = 10.0
+
+
+class Round:
+    def __init__(self, rig: Rig, watch: Watch, turn: Turn, name: str) -> None:
+        self._rig, self._watch, self._turn, self._name = rig, watch, turn, name
+        self._context, self._call = rig.context, rig.context.node.call
+        self._workload = rig.context.plan.workloads[name]
+        self._storage = rig.context.plan.storage(turn.arm)
+        self._runs: list[Run] = []
+
+    def run(self) -> list[Run]:
+        """The workload once at each of its levels."""
+        workload = self._workload
+        if not isinstance(workload, Restore):
+            for level in workload.levels:
+                self._send(self._job(self._name, level, str(level)), "measure")
+            return self._runs
+        # Gently, so that the engine saves every conversation.
+        fill = replace(
+            self._job(self._name, min(workload.levels), url=workload.fill_on), phase="fill"
+        )
+        self._send(fill, "fill")
+        for level in workload.levels:
+            wake = self._job(self._name, level, url=workload.wake_on)
+            self._send(wake, "measure", self._make_cold())
+            if workload.warm:
+                self._send(wake, "warm")
+        return self._runs
+
+    def _job(self, name: str, level: Level, variant: str = "", url: str | None = None) -> Job:
+        workload, turn, audience = (
+            self._context.plan.workloads[name],
+            self._turn,
+            self._rig.audience,
+        )
+        if url:
+            which = self._rig.engine.settings.url.index(url)
+            audience = replace(audience, endpoints=[audience.endpoints[which]])
+        fresh = isinstance(workload, Restore) or workload.fresh
+        salt = (
+            self._context.environment.seed,
+            name,
+            *([turn, self._name, variant] if fresh else []),
+        )
+        # Pairs differ, to sample the workload. A soak's cycles are alike, so that drift shows.
+        round = turn.round if turn.candidate and fresh else 0
+        return Job(audience, workload, level, xxh3_64_intdigest(repr(salt).encode()), round)
+
+    def _make_cold(self) -> Wake | None:
+        self._rig.empty_caches(self._turn.arm)
+        if not self._storage:
+            return None
+        stored = 0
+        for storage in self._storage:
+            path = self._context.path(storage.path)
+            stored += self._call(cold.evict, path)
+            if storage.device_cache:
+                folder = self._call(devices.nearest_folder, path)
+                self._call(cold.displace, folder, storage.device_cache)
+        wake = Wake(self._count_reads(), stored)
+        if wake.reads.by_engine is None or any(storage.any_reader for storage in self._storage):
+            time.sleep(_IDLE_SECONDS)
+            earlier, wake.reads = wake.reads, self._count_reads()
+            wake.idle_rate = (
+                sum(devices.since(earlier, wake.reads).by_device.values()) / _IDLE_SECONDS
+            )
+        return wake
+
+    def _count_reads(self) -> Reads:
+        return self._rig.count_reads([storage.path for storage in self._storage])
+
+    def _send(self, job: Job, phase: Phase, wake: Wake | None = None) -> None:
+        parts, reported, neighbour = [requests.table([])], time.monotonic(), None
+
+        def sink(table: pa.Table, stalled: float) -> bool:
+            nonlocal reported
+            parts.append(table)
+            if time.monotonic() - reported > _PROGRESS_EVERY:
+                reported = time.monotonic()
+                self._context.progress(f"    {sum(map(len, parts)):,} requests done")
+            return self._watch.look(self._turn, table, stalled)
+
+        with ExitStack() as stack:
+            if (name := self._workload.background) and phase != "fill":
+                level = self._context.plan.workloads[name].levels[0]
+                neighbour = stack.enter_context(
+                    crew.background(self._job(name, level, f"{job.level}{phase}"))
+                )
+            outcome = self._call(crew.run, job, sink)
+            if wake:
+                wake.reads = devices.since(wake.reads, self._count_reads())
+        run = Run(
+            turn=self._turn,
+            workload=self._name,
+            level=str(job.level),
+            phase=phase,
+            number=next(self._rig.numbers),
+            planned=outcome.planned,
+            seconds=outcome.seconds,
+            stall=outcome.stall,
+            client_cpu_seconds=outcome.cpu_seconds,
+            server=self._rig.server,
+            first_logprobs=outcome.first_logprobs,
+            wake=wake,
+            background=neighbour,
+        )
+        kept = GAPS_KEPT_IN_A_PAIR if self._turn.candidate else GAPS_KEPT_IN_A_CYCLE
+        table = requests.thinned(pa.concat_tables(parts).sort_by("sent"), kept)
+        self._context.rundir.record_run(run, table)
+        self._runs.append(run)
+        self._watch.after_run(self._turn)
+        if phase == "measure":
+            ttft = show(samples.value(LOAD["ttft.p50"], samples.of_requests(table)), Unit.SECONDS)
+            label = f" ({EMULATED})" if run.server.emulated else ""
+            where = f'round {self._turn.round + 1}, {self._name}.{run.level} on "{self._turn.arm}"'
+            self._context.progress(f"  {where}: ttft.p50 {ttft}{label}")

@@ -1,0 +1,160 @@
+"""Undo steps, on disk before the change that each undoes, and their recovery after a kill."""
+
+import fcntl
+import os
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from seatrial.errors import BadInput, explain
+from seatrial.evidence import durable
+from seatrial.nodes import Command, Node, Outcome
+from seatrial.trial import state
+
+Run = Callable[[str, str], Outcome]
+"""Runs a command, given what it is for and its line."""
+
+_DYING_SECONDS = 15
+
+
+class Undo(msgspec.Struct):
+    what: str
+    revert: str
+    check: str | None
+    env: dict[str, str]
+
+
+class _Debts(msgspec.Struct):
+    plan: str
+    digest: str
+    folder: str
+    timeout: float
+    host: str
+    pid: int
+    born: float
+    steps: list[Undo] = []
+    format: int = 1
+
+
+class Ledger:
+    """One trial's undo steps. The file holds its commands unmasked, so it is private."""
+
+    def __init__(self, debts: _Debts, path: Path, lock: int) -> None:
+        self.debts, self._path, self._lock = debts, path, lock
+
+    @classmethod
+    def begin(cls, plan: str, digest: str, folder: Path, timeout: float, node: Node) -> "Ledger":
+        path, me = state.folder("pending") / f"{secrets.token_hex(8)}.json", psutil.Process()
+        lock = _open_lock(path)
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        node.hold(lock)
+        debts = _Debts(plan, digest, str(folder), timeout, state.host(), me.pid, me.create_time())
+        return cls(debts, path, lock)
+
+    def owe(self, step: Undo) -> None:
+        self.debts.steps.append(step)
+        self._save()
+
+    def settle(self, step: Undo) -> None:
+        self.debts.steps = [each for each in self.debts.steps if each is not step]
+        with suppress(OSError):  # On a full disk it stays listed, and is undone once more.
+            self._save()
+
+    def undo(self, step: Undo, run: Run) -> None:
+        """The check has the last word: a revert fails with nothing to undo, and can do nothing."""
+        outcome = run("revert", step.revert)
+        remains = run("check", step.check).status if step.check else None
+        if remains == 0 and outcome.status == 0:
+            raise BadInput(f'The revert of {step.what} ran, but its "check" still holds.')
+        if outcome.status != 0 and not (remains and outcome.status):
+            raise BadInput(f"The revert of {step.what} {outcome.describe(self.debts.timeout)}")
+        self.settle(step)
+
+    def undo_all(self, run: Callable[[Undo], Run]) -> list[str]:
+        """In reverse order. Goes on past a failure, and returns what went wrong."""
+        failures = []
+        for step in reversed(self.debts.steps):
+            try:
+                self.undo(step, run(step))
+            except (BadInput, OSError) as error:
+                failures.append(f"{step.what.upper()} IS STILL IN FORCE. {explain(error)}")
+        return failures
+
+    def forgive(self) -> None:
+        self.debts.steps = []
+        self._save()
+
+    def close(self) -> None:
+        if not self.debts.steps:
+            self._path.with_suffix(".lock").unlink(missing_ok=True)
+        os.close(self._lock)
+
+    def _save(self) -> None:
+        if self.debts.steps:
+            durable.replace(self._path, msgspec.json.encode(self.debts), 0o600)
+        else:
+            self._path.unlink(missing_ok=True)
+
+
+def abandoned() -> Iterator[Ledger]:
+    """The ledgers of this machine's dead trials, the latest first, each locked while in hand."""
+    paths = state.folder("pending").glob("*.json")
+    found = [(debts, path) for path in paths if (debts := _read(path))]
+    for debts, path in sorted(found, key=lambda pair: -pair[0].born):
+        if debts.host != state.host() or _alive(debts):
+            continue
+        # Its watchdogs hold the lock until the commands that it was running have ended.
+        lock, deadline = _open_lock(path), time.monotonic() + _DYING_SECONDS
+        while not (locked := _try_lock(lock)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        ledger = Ledger(_read(path) or msgspec.structs.replace(debts, steps=[]), path, lock)
+        try:
+            if locked and ledger.debts.steps:
+                yield ledger
+        finally:
+            ledger.close()
+
+
+def recover(ledger: Ledger, node: Node, progress: Callable[[str], None]) -> list[str]:
+    folder = Path(ledger.debts.folder)
+
+    def runner(step: Undo) -> Run:
+        progress(f'Undoing {step.what} of "{ledger.debts.plan}"')
+        where = folder if folder.is_dir() else Path("/")
+        return lambda _, line: node.run(Command(line, where, step.env), ledger.debts.timeout)
+
+    return ledger.undo_all(runner)
+
+
+def _read(path: Path) -> _Debts | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=_Debts)
+    except FileNotFoundError:
+        return None
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{path} is damaged: {error}. Undo what it lists, and delete it.") from None
+
+
+def _alive(debts: _Debts) -> bool:
+    with suppress(psutil.Error):
+        process = psutil.Process(debts.pid)
+        return (
+            abs(process.create_time() - debts.born) < 1 and process.status() != psutil.STATUS_ZOMBIE
+        )
+    return False
+
+
+def _open_lock(path: Path) -> int:
+    return os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o600)
+
+
+def _try_lock(descriptor: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False

@@ -1,0 +1,115 @@
+import gzip
+import json
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from seatrial.errors import BadInput
+from seatrial.measure import tables, traces
+from seatrial.plan.workloads import Trace
+
+CLEAN = "time_s,input_tokens,output_tokens\n10,1200,5\n11.5,30,6\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="t.csv", **settings):
+        data = text.encode() if isinstance(text, str) else text
+        (tmp_path / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+        return list(traces.read(Trace(file=name, **settings), tmp_path))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeffOur trace\r\n\r\nTime (s);Input Tokens;Output Tokens;\r\n10;1 200;5;\r\n;;;\r\n11,5;30;6;\r\n",
+        'OSL\tISL\ttimestamp_ms\n5\t"1,200"\t0\n0\t9\t1\n6\t30.0\t1500\n',
+        "TIMESTAMP,ContextTokens,GeneratedTokens\n2027/1/2 9:00:00,1200,5\n2027-01-02T10:00:01.5000000+01:00,30,6",
+        "ts,prompt_len,completion_tokens\n1798896418000,1200,5\n1798896419500,30,6\n",
+        '{"time_s": 0, "isl": 1200, "osl": 5}\n\n{"osl": "6", "isl": 30, "time_s": 1.5}\n',
+        '[{"time_s": 0, "isl": 1200, "osl": 5},\n {"time_s": 1.5, "isl": 30, "osl": 6}]',
+    ],
+    ids=["clean", "spreadsheet", "tabs", "dates", "epoch", "jsonl", "json"],
+)
+@pytest.mark.parametrize("name", ["t.txt", "t.gz"])
+def test_one_trace_however_it_is_saved(read, text, name):
+    found = [(row.time, row.input_tokens, row.output_tokens) for row in read(text, name)]
+    assert found == [(0, 1200, 5), (1.5, 30, 6)]
+
+
+def test_columns_can_be_named_and_rows_limited(read):
+    columns = {"time": "时间", "input": "in", "output": "out"}
+    [row] = read("时间,in,out\n5,7,8\n6,oops,1", columns=columns, time_unit="s", requests=1)
+    assert (row.input_tokens, row.output_tokens) == (7, 8)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "12,many,1", r't.csv:4: "many" is not a whole number'),
+        (CLEAN + "12,1.200,1", r"t.csv:4: .* thousands or a decimal"),
+        (CLEAN + '"12,500",1,1', r"t.csv:4: .* thousands or a decimal"),
+        (CLEAN + "12,1,200,1", r"t.csv:4: 4 cells stand under 3"),
+        (CLEAN + "9,1,1", r"t.csv:4: .* Sort the trace"),
+        (CLEAN + "12,99999999,1", r"t.csv:4: .* over the limit"),
+        (CLEAN + "2027-01-02 10:00,1,1", r"t.csv:4: .* not written like"),
+        (CLEAN.replace("time_s", "time"), r't.csv:2: .* Give "time_unit"'),
+        (CLEAN.replace("10,", "01/02/2027 10:00,"), r"t.csv:2: .* is not a time such as"),
+        ("a,b\n1,2", "none of the first 30 lines is a header"),
+        (CLEAN.partition("\n")[0], "holds no request"),
+        ('{"isl": 1, "osl": 1}\n{"isl": 1,', r"t.csv:2: this is not one JSON object"),
+        ('{"isl": 99, "osl": 1, "hash_ids": [1, 2, 3]}', r't.csv:1: .* Give "block_tokens"'),
+        ('[{"conversations": []}, {"conversations": [3]}]', r"t.csv:entry 2: each of"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        ("x" * (tables.MAX_LINE + 1), "at most 16 MiB"),
+    ],
+    ids=lambda value: value[-20:] if isinstance(value, str) else "",
+)
+def test_a_bad_row_is_named(read, text, message):
+    with pytest.raises(BadInput, match=message):
+        read(text)
+
+
+def test_sharegpt(read):
+    said = [("system", "s"), ("human", "q1"), ("gpt", "a1"), ("human", "q2")]
+    [row] = read(json.dumps([{"conversations": [{"from": who, "value": it} for who, it in said]}]))
+    assert row.dialogue == [("q1", "a1")]
+
+
+@given(st.text('0123456789,.;-e "\n{}[]:', max_size=30))
+def test_any_tail_is_read_or_refused(tmp_path_factory, tail):
+    (path := tmp_path_factory.getbasetemp() / "fuzz.csv").write_text(CLEAN + tail)
+    with suppress(BadInput):
+        assert all(row.input_tokens > 0 for row in traces.read(Trace(file=str(path))))
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "mean_input", "mean_output", "span"),
+    [
+        ("mooncake_conversation_trace.jsonl.gz", 12031, 12035, 343, 3537),
+        ("AzureLLMInferenceTrace_conv_2023.csv", 19366, 1155, 211, 3502),
+        ("mooncake_trace_1000.jsonl", 1000, 9792, 199, 177),
+        ("burstgpt_1_first3rows.csv", 3, 659, 175, 113),
+        ("qwen_bailian_thinking_first_row.jsonl", 1, 502, 1494, 0),
+    ],
+)
+def test_published_traces(samples, name, count, mean_input, mean_output, span):
+    rows = list(traces.read(Trace(file=name), samples / "traces"))
+    means = np.mean([(row.input_tokens, row.output_tokens) for row in rows], axis=0)
+    assert (len(rows), *means.round(), round(rows[-1].time)) == (
+        count,
+        mean_input,
+        mean_output,
+        span,
+    )
+
+
+def test_published_sharegpt(samples):
+    rows = traces.read(Trace(file="sharegpt_format_toy.json"), samples / "traces")
+    assert [row.dialogue[0][0] for row in rows] == ["Hello!", "What is 2+2?"]
