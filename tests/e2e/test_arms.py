@@ -78,7 +78,7 @@ def test_an_a_a_run_measures_the_noise_for_a_dry_run(disk):
     for text in [
         "apply: echo apply >> hooks.log",
         "AB BA AB",
-        "within 8.8%",
+        "within 8.79%",
         "a guess",
         "writes about 384 kB",
     ]:

@@ -14,7 +14,7 @@ def with_kernel_log(path):
 
 @pytest.mark.parametrize(
     ("cheat", "criterion"),
-    [("leaks", "memory.leak <= 20 MB"), ("slows_down", "chat.latency.p50 drifts <= 10%")],
+    [("leaks", "memory.leak <= 20 MB"), ("slows_down", "chat.ttft.p50 drifts <= 10%")],
 )
 def test_a_planted_fault_fails(disk, cheat, criterion):
     done = trial(disk, plan(soak(criterion, duration="3s", arm="disk"), env={"CHEAT": cheat}))
@@ -24,7 +24,7 @@ def test_a_planted_fault_fails(disk, cheat, criterion):
 def test_a_steady_engine_passes(disk):
     criteria = [
         "memory.leak <= 20 MB",
-        "latency.p50 drifts <= 60%",
+        "ttft.p50 drifts <= 60%",
         "throughput.fluctuation <= 60%",
     ]
     assert trial(disk, plan(soak(*criteria, "stall.max <= 5 s", duration="3s"))).returncode == 0

@@ -46,7 +46,7 @@ gates:
     require:
       - restore.c16.ttft.p50 improves >= 25%
       - restore.throughput improves >= 29%
-"""  # noqa: E501
+"""
 
 
 @pytest.fixture

@@ -31,7 +31,8 @@ def summary(plan: Plan, model: preflight.Model | None) -> str:
     if _last_duration(plan):
         duration = f"It took {took} last time"
     elif metrics["plan.runs"]:
-        duration = f"It will take {metrics['plan.runs']:.0f} paired runs, and {took} besides"
+        duration = f"It will take {metrics['plan.runs']:.0f} runs in pairs"
+        duration += f", and {took} of probes and soaks" * bool(metrics["plan.duration"])
     else:
         duration = f"It will take at least {took}"
     written = show(metrics.get("plan.bytes_written"), Unit.BYTES)
