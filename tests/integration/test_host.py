@@ -2,19 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+from support.machines import tree
 
-from seatrial.judge import inventory
-from seatrial.measure import cold, devices, host, kernel_log
-
-
-def tree(root, files, links=()):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    for name, target in dict(links).items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).symlink_to(root / target)
-    return root
+from seatrial.measure import cold, devices, kernel_log
 
 
 def test_eviction_makes_a_warm_file_cold(disk):
@@ -65,31 +55,6 @@ def test_nfs_counts_bytes_from_the_server(tmp_path):
 def test_a_container_falls_back_on_its_processes(tmp_path):
     root = tree(tmp_path, {"proc/self/mountinfo": "1 0 0:50 / / rw - overlay overlay rw\n"})
     assert devices.backing(root, root).counters == "process"
-
-
-@pytest.fixture
-def card(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    facts = {
-        "class": "0x120000",
-        "vendor": "0x19e5",
-        "current_link_width": "8",
-        "max_link_width": "16",
-    }
-    return tree(tmp_path, {f"bus/pci/devices/0000:01:00.0/{key}": it for key, it in facts.items()})
-
-
-def test_a_card_that_no_tool_describes_is_unknown_and_its_link_is_audited(card):
-    values = inventory.tally(host.inspect(card)).values
-    assert ("accelerators.count" in values, values["audit.failures"]) == (False, 1)
-    assert inventory.tally(host.inspect(card / "empty")).values["accelerators.count"] == 0
-
-
-def test_the_smallest_card_stands_for_all(card):
-    tree(card, {"nvidia-smi": "#!/bin/sh\necho 'H100, 81559, 590.1'; echo 'A10G, 23028, 590.1'"})
-    (card / "nvidia-smi").chmod(0o755)
-    values = inventory.tally(host.inspect(card)).values
-    assert (values["accelerators.count"], values["accelerators.memory"]) == (2, 23028 << 20)
 
 
 def test_kernel_faults_are_those_after_the_mark(tmp_path):

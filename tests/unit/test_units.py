@@ -55,3 +55,18 @@ def test_what_is_shown_reads_back(value, unit):
 def test_any_text_is_a_finite_number_or_a_clear_error(text, unit):
     with suppress(BadInput):
         assert 0 <= parse(text, unit) < float("inf")
+
+
+@pytest.mark.parametrize(
+    ("text", "unit", "value", "shown"),
+    [
+        ("500k IOPS", Unit.IOPS, 5e5, "500,000 IOPS"),
+        ("600 TFLOP/s", Unit.FLOPS, 6e14, "600 TFLOP/s"),
+        ("10 kW", Unit.WATTS, 1e4, "10,000 W"),
+        ("2 kWh", Unit.JOULES, 7.2e6, "2,000 Wh"),
+        ("85 °C", Unit.CELSIUS, 85, "85 °C"),
+        ("32 GT/s", Unit.LANE_SPEED, 32, "32 GT/s"),
+    ],
+)
+def test_hardware_units(text, unit, value, shown):
+    assert (parse(text, unit), show(value, unit)) == (value, shown)

@@ -1,10 +1,50 @@
-"""The command that describes this machine."""
+"""The command that describes a machine."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from seatrial.cli import output, reading
 
 
-def inspect(json: output.Json = False) -> None:
-    """List this machine's processors, memory and accelerators."""
+def inspect(
+    source: Annotated[
+        Path | None, typer.Option("--from", help="Read a tool's saved output, or a folder of them.")
+    ] = None,
+    save: Annotated[Path | None, typer.Option(help="Keep the raw output in this folder.")] = None,
+    path: Annotated[
+        list[Path] | None, typer.Option(help="Show the devices behind this folder.")
+    ] = None,
+    require: Annotated[
+        list[str] | None, typer.Option(help='A criterion, such as "accelerators.count == 8".')
+    ] = None,
+    json: output.Json = False,
+) -> None:
+    """List a machine's hardware and audit its configuration. Changes nothing."""
+    from seatrial.evidence.verdict import worst
+    from seatrial.judge import audit, inventory
+    from seatrial.metrics import HOST
+    from seatrial.report import host as described
     from seatrial.trial import inspection
+    from seatrial.units import show
 
-    reading.show(inspection.inspect(), json)
+    host = inspection.inspect(source, save, path or [])
+    tally, notes = inventory.tally(host), list(inventory.gaps(host))
+    results = [inspection.judge(tally, text) for text in require or []]
+    verdict = worst(result.verdict for result in results) if results else None
+    if json:
+        judged = {"verdict": verdict, "results": results} if verdict else {}
+        facts = {"texts": tally.texts, "host": host, "findings": audit.findings(host)}
+        output.json({"metrics": tally.values, **facts, "notes": notes, **judged})
+    else:
+        for heading, lines in described.sections(host).items():
+            print(heading, *(f"  {reading.printable(line)}" for line in lines), "", sep="\n")
+        quiet = {f"audit.{rule.__name__}" for rule in audit.RULES}
+        reading.table({it: tally.values[it] for it in tally.values if it not in quiet}, HOST)
+        for result in results:
+            measured = result.text or show(result.value, result.unit)
+            print(reading.printable(f"{result.verdict}: {result.criterion} ({measured})"))
+        for note in notes:
+            output.say(reading.printable(note))
+    raise typer.Exit(output.STATUS[verdict or "pass"])

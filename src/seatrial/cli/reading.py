@@ -10,6 +10,7 @@ from seatrial import units
 from seatrial.cli import options, output
 
 if TYPE_CHECKING:
+    from seatrial.metrics import Catalogue
     from seatrial.trial.single import Reading
 
 
@@ -35,9 +36,7 @@ def show(reading: "Reading", json: bool) -> None:
     else:
         for line in [*(f"Measured on an {label}." for label in reading.labels), *reading.notes]:
             print(line)
-        width = max(map(len, reading.metrics), default=0) + 1
-        for name, value in reading.metrics.items():
-            print(f"{name:<{width}} {units.show(value, reading.catalogue[name].unit)}")
+        table(reading.metrics, reading.catalogue)
     for error, count in errors:
         output.say(f"{count} failed: {error}")
     for cause in broken:
@@ -45,3 +44,14 @@ def show(reading: "Reading", json: bool) -> None:
     if reading.metrics.get("requests.ok") == 0:
         raise typer.Exit(output.FAILED)
     raise typer.Exit(output.UNDECIDED if broken else 0)
+
+
+def table(metrics: dict[str, float], catalogue: "Catalogue") -> None:
+    width = max(map(len, metrics), default=0) + 1
+    for name, value in metrics.items():
+        print(f"{name:<{width}} {units.show(value, catalogue[name].unit)}")
+
+
+def printable(text: str) -> str:
+    """A saved file comes from someone else, and must not steer the terminal."""
+    return "".join(it if it.isprintable() else "?" for it in text)

@@ -1,0 +1,77 @@
+"""Telemetry on disk: a JSON line for each reading of each source, in a file for each hour."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+
+import msgspec
+from msgspec import Struct
+
+from seatrial.errors import BadInput
+from seatrial.metrics.telemetry import signal
+
+FORMAT = 1
+FOLDER = "telemetry"
+Values = dict[str, dict[str, float]]
+"""By signal, then by device."""
+
+
+class Sample(Struct, omit_defaults=True):
+    at: float
+    """On the trial's clock."""
+    source: str
+    seconds: float = 0.0
+    """The time before `at` that it stands for."""
+    values: Values = {}
+    gap: str | None = None
+    """Why the source gave nothing."""
+    resets: list[str] = []
+    """Counters that went back, and so have no rate for this interval."""
+    faults: list[str] = []
+
+
+_decoder = msgspec.json.Decoder(Sample)
+
+
+def append(folder: Path, samples: list[Sample]) -> None:
+    path = folder / f"v{FORMAT}-{max(int(samples[0].at), 0) // 3600:05}.jsonl"
+    with path.open("ab") as file:
+        file.write(b"".join(msgspec.json.encode(sample) + b"\n" for sample in samples))
+
+
+def read(folder: Path) -> Iterator[Sample]:
+    for path in sorted(folder.glob("v*.jsonl")):
+        if not path.name.startswith(f"v{FORMAT}-"):
+            raise BadInput(f"{path} is from a later Seatrial. Upgrade to read it.")
+        with path.open("rb") as lines:
+            for number, line in enumerate(lines, 1):
+                if not line.endswith(b"\n"):
+                    break  # The sampler was killed as it wrote this.
+                try:
+                    yield _decoder.decode(line)
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                    raise BadInput(f"{path}:{number}: {error}.") from error
+
+
+def newest(folder: Path, tail: int = 1 << 19) -> dict[str, Sample]:
+    """Each source's last, from the end of the files alone."""
+    found = {}
+    for path in sorted(folder.glob(f"v{FORMAT}-*.jsonl"))[-2:]:
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - tail))
+            for line in file:
+                with suppress(msgspec.DecodeError, UnicodeDecodeError):  # Cut at either end.
+                    sample = _decoder.decode(line)
+                    found[sample.source] = sample
+    return found
+
+
+def combined(sample: Sample) -> dict[str, float]:
+    """One figure for each signal, over its devices."""
+    ways: dict[str, Callable[[Iterable[float]], float]] = {"sum": sum, "max": max, "mean": fmean}
+    return {
+        name: ways[signal(name).across](devices.values())
+        for name, devices in sample.values.items()
+        if devices
+    }

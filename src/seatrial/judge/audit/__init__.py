@@ -1,0 +1,44 @@
+"""The audit: pure rules over an inventory. A rule that finds nothing wrong yields nothing."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from seatrial.evidence.host import Host
+from seatrial.judge.audit import accelerators, network, pcie, storage
+from seatrial.judge.audit.finding import Finding, Findings
+
+__all__ = ["RULES", "Finding", "findings"]
+
+# Each rule, with the parts of the inventory without which it cannot run.
+RULES: dict[Callable[[Host], Findings], list[str]] = {
+    accelerators.cards: ["accelerators"],
+    accelerators.siblings: ["accelerators"],
+    accelerators.ecc: ["accelerators"],
+    accelerators.throttling: ["accelerators"],
+    accelerators.card_links: [],
+    pcie.pcie_width: ["links"],
+    pcie.pcie_speed: ["links"],
+    pcie.numa: ["links"],
+    pcie.acs: ["links"],
+    pcie.iommu: ["links"],
+    storage.gds: [],
+    network.ports: ["rdma"],
+    network.mtu: ["nics"],
+    network.pfc: ["rdma"],
+    network.ecn: ["rdma"],
+    storage.nvmeof: ["drives"],
+    storage.queues: ["disks"],
+    storage.drives: ["drives"],
+    storage.raid: ["disks"],
+}
+_PARTS = {"links": "PCIe tree", "rdma": "RDMA ports", "nics": "network ports"}
+
+
+def findings(host: Host) -> list[Finding]:
+    found = []
+    for rule, needs in RULES.items():
+        missing = [_PARTS.get(part, part) for part in needs if getattr(host, part) is None]
+        unable = [Finding("unchecked", f"Nothing describes the {part}.") for part in missing]
+        found += [replace(it, rule=rule.__name__) for it in unable or rule(host)]
+    return sorted(found, key=lambda it: ["fail", "warn", "unchecked"].index(it.status))
