@@ -1,0 +1,89 @@
+"""Bandwidth to a server that the user started: iperf3 for TCP, ib_write_bw for RDMA."""
+
+import math
+import re
+import shlex
+from pathlib import Path
+
+import psutil
+
+from seatrial.errors import BadInput
+from seatrial.evidence.probes import ProbeResult
+from seatrial.measure import tools
+from seatrial.measure.host.network import resends
+from seatrial.measure.probes import Place
+from seatrial.plan.probes.network import Settings
+
+_GRACE = 30
+_PERFTEST_UNITS = {"Gb/sec": 1e9 / 8, "MB/sec": 1 << 20, "MiB/sec": 1 << 20}
+
+
+def check(settings: Settings, place: Place) -> None:
+    _tool(settings, place)
+
+
+def _tool(settings: Settings, place: Place) -> str:
+    name, package = ("ib_write_bw", "perftest") if settings.device else ("iperf3", "iperf3")
+    return tools.require(name, package, place.env)
+
+
+def run(settings: Settings, place: Place) -> ProbeResult:
+    return _rdma(settings, place) if settings.device else _tcp(settings, place)
+
+
+def _tcp(settings: Settings, place: Place) -> ProbeResult:
+    seconds, port = math.ceil(settings.duration), settings.port or 5201
+    options = f"-p {port} -P {settings.streams} -t {seconds} --json --connect-timeout 5000"
+    command = [_tool(settings, place), "-c", settings.host, *options.split()]
+    printed = tools.run(command + ["-R"] * settings.reverse, seconds + _GRACE, env=place.env)
+    way_out = f'Is "iperf3 -s -p {port}" running on {settings.host}?'
+    report = tools.json_in(printed.out)
+    if isinstance(report, dict) and "error" in report:
+        raise BadInput(f"iperf3: {report['error']}. {way_out}")
+    values = iperf3(printed.require("iperf3", way_out))
+    own = {it.address for nic in psutil.net_if_addrs().values() for it in nic}
+    peers = {it["remote_host"] for it in report["start"]["connected"]}
+    if peers & own or any(peer.startswith("127.") for peer in peers):
+        # Loopback outruns any limit that was meant for a link.
+        raise BadInput(f"{settings.host} is this machine, so no link was crossed. Name another.")
+    return ProbeResult("iperf3", values, output=printed.out)
+
+
+def iperf3(text: str) -> dict[str, float]:
+    """What arrived, since what was sent includes what still sat in buffers."""
+    try:
+        end = tools.json_in(text)["end"]
+        values = {"bandwidth": end["sum_received"]["bits_per_second"] / 8}
+        if "retransmits" in end["sum_sent"]:
+            values["retransmits"] = end["sum_sent"]["retransmits"]
+    except (LookupError, TypeError) as error:
+        raise BadInput("iperf3 printed no result of a TCP test.") from error
+    return values
+
+
+def _rdma(settings: Settings, place: Place) -> ProbeResult:
+    seconds = max(math.ceil(settings.duration), 2)
+    options = f"-p {settings.port or 18515} -q {settings.streams} -D {seconds} -F --report_gbits"
+    device = Path("/sys/class/infiniband", settings.device or "")
+    command = [_tool(settings, place), "-d", device.name, *options.split(), settings.host]
+    before = resends(device / "ports/1")
+    printed = tools.run(command, seconds + _GRACE, env=place.env)
+    server = shlex.join(["ib_write_bw", "-d", "DEVICE", *options.split()])
+    way_out = f'Is "{server}" running on {settings.host}? It ends after each probe.'
+    values = {"bandwidth": ib_write_bw(printed.require("ib_write_bw", way_out))}
+    if (
+        before is not None
+        and (after := resends(device / "ports/1")) is not None
+        and after >= before
+    ):
+        values["retransmits"] = after - before
+    return ProbeResult("ib_write_bw", values, output=printed.out)
+
+
+def ib_write_bw(text: str) -> float:
+    """The average at the largest message."""
+    unit = re.search(r"BW average\[(.*?)\]", text)
+    rows = re.findall(r"^ *(\d+)\s+\d+\s+[\d.]+\s+(\d+\.\d+)\s+[\d.]+", text, re.M)
+    if not (unit and unit[1] in _PERFTEST_UNITS and rows):
+        raise BadInput("ib_write_bw printed no result that Seatrial can read.")
+    return float(max(rows, key=lambda row: int(row[0]))[1]) * _PERFTEST_UNITS[unit[1]]
