@@ -115,8 +115,7 @@ def test_prometheus_scrapes_a_trial_and_answers_every_panel(disk):
         done = seatrial("run", plan, "--out", disk / "run")
         assert done.returncode == 0, done.stderr
         empty = [query for query in queries if not answered(query)]
-    version = run("prometheus", "--version").partition(" (")[0]
-    print(f"\n{version}: {len(queries) - len(empty)} of {len(queries)} queries returned data")
+    print(f"\nPrometheus: {len(queries) - len(empty)} of {len(queries)} queries returned data")
     assert not empty
     assert "Energy by prometheus.cards" in (disk / "run/report.html").read_text()
 

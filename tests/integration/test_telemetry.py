@@ -183,6 +183,7 @@ def test_energy_is_never_added_across_sources_or_guessed_over_a_long_gap(tmp_pat
         ("meter", "meter.power"): None,
     }
     assert summarise(steady, 10.5, 12).energy() == {("ipmi", "server.power"): 150}
+    assert "line 22" in summarise(stored.read(tmp_path)).causes["sampler"]
     assert telemetry.latest(tmp_path, 21) == {"server.power": 100}
     assert telemetry.latest(tmp_path, 60) == {}
     templates = jinja2.Environment(

@@ -1,7 +1,6 @@
 """Telemetry on disk: a JSON line for each reading of each source, in a file for each hour."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
@@ -46,24 +45,25 @@ def read(folder: Path) -> Iterator[Sample]:
             raise BadInput(f"{path} is from a later Seatrial. Upgrade to read it.")
         with path.open("rb") as lines:
             for number, line in enumerate(lines, 1):
-                if not line.endswith(b"\n"):
-                    break  # The sampler was killed as it wrote this.
-                try:
-                    yield _decoder.decode(line)
-                except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                    raise BadInput(f"{path}:{number}: {error}.") from error
+                damaged = Sample(0, "sampler", gap=f"line {number} of {path.name} is damaged")
+                yield _decode(line) or damaged
+
+
+def _decode(line: bytes) -> Sample | None:
+    """A kill or a full disk cuts a line short, and that must not cost the trial its report."""
+    try:
+        return _decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
 
 
 def newest(folder: Path, tail: int = 1 << 19) -> dict[str, Sample]:
     """Each source's last, from the end of the files alone."""
-    found = {}
+    found: dict[str, Sample] = {}
     for path in sorted(folder.glob(f"v{FORMAT}-*.jsonl"))[-2:]:
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - tail))
-            for line in file:
-                with suppress(msgspec.DecodeError, UnicodeDecodeError):  # Cut at either end.
-                    sample = _decoder.decode(line)
-                    found[sample.source] = sample
+            found |= {it.source: it for it in map(_decode, file) if it}
     return found
 
 

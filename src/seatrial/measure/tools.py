@@ -122,5 +122,5 @@ def whole(value: object, scale: float = 1) -> int | None:
 
 
 def word(value: object) -> str | None:
-    text = " ".join(str(value or "").split())
+    text = " ".join(str("" if value is None else value).split())
     return None if text.lower() in ("", "n/a", "na", "-", "unknown", "unknown error") else text

@@ -40,7 +40,7 @@ def _card(gpu: dict[str, Any]) -> Accelerator:
             found: Any = gpu
             for key in [*path.split("."), "value"]:
                 found = found.get(key) if isinstance(found, dict) else found
-            if found == 0 or word(found):
+            if word(found):
                 return found
         return None
 
@@ -101,7 +101,7 @@ def rocm_smi(value: Any) -> Host | None:
 def _rocm_card(name: str, facts: dict[str, Any], driver: str | None) -> Accelerator:
     def get(*patterns: str) -> str | None:
         keys = (key for it in patterns for key in facts if re.fullmatch(it, key, re.I))
-        return next(filter(None, (word(str(facts[key])) for key in keys)), None)
+        return next(filter(None, (word(facts[key]) for key in keys)), None)
 
     def size(what: str) -> int | None:
         in_bytes = whole(get(rf"VRAM {what} \(B\)"))
