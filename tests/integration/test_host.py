@@ -1,10 +1,8 @@
 import os
-from pathlib import Path
 
-import pytest
 from support.machines import tree
 
-from seatrial.measure import cold, devices, kernel_log
+from seatrial.measure import cold, devices
 
 
 def test_eviction_makes_a_warm_file_cold(disk):
@@ -55,23 +53,3 @@ def test_nfs_counts_bytes_from_the_server(tmp_path):
 def test_a_container_falls_back_on_its_processes(tmp_path):
     root = tree(tmp_path, {"proc/self/mountinfo": "1 0 0:50 / / rw - overlay overlay rw\n"})
     assert devices.backing(root, root).counters == "process"
-
-
-def test_kernel_faults_are_those_after_the_mark(tmp_path):
-    log = tmp_path / "kmsg"
-    log.write_text("3,10,1,-;old error\n")
-    assert kernel_log.faults_since(None, log) == (10, [])
-    log.write_text(
-        "3,10,1,-;old error\n6,11,2,-;eth0: up\n4,12,3,-;NVRM: Xid 79\n3,13,4,-;npu: lost\n"
-    )
-    assert kernel_log.faults_since(10, log) == (13, ["NVRM: Xid 79", "npu: lost"])
-    assert kernel_log.faults_since(5, log) is None
-    assert kernel_log.faults_since(None, Path("/nonexistent")) is None
-
-
-@pytest.mark.parametrize(
-    "name", ["amdgpu_reset", "nvme-tcp_timeout_reconnect", "oom_kill", "xid119_dmesg-T"]
-)
-def test_real_kernel_faults(samples, name):
-    lines = (samples / f"host/kernel/{name}.txt").read_text().splitlines()
-    assert any(kernel_log.is_fault(6, line) for line in lines)

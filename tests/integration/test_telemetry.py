@@ -119,6 +119,7 @@ def test_a_killed_sampler_leaves_a_gap_and_a_taken_port_is_refused(tmp_path):
 def test_the_kernels_counters_become_rates(tmp_path, monkeypatch):
     port, zone = "sys/class/infiniband/m/ports/1", "sys/class/powercap/intel-rapl:0"
     monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(machine.kernel_log, "KMSG", tmp_path / "dev/kmsg")
 
     def advance(n):
         disk = f"{n * 10} 0 {n * 80} {n * 20} 0 0 0 0 0 0 {n * 4000}"

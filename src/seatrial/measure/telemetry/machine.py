@@ -24,7 +24,7 @@ _PAUSES = re.compile(r"[rt]x_(?:prio\d_pause|pfc_ena_frames_pri\d|priority_\d_xo
 
 def sources(root: Path = Path("/")) -> Iterator[Source]:
     yield Source("host", partial(_host, root), derive=_ratios)
-    yield Source("kernel", _KernelLog(root / kernel_log.KMSG.relative_to("/")), COSTLY)
+    yield Source("kernel", _KernelLog())
     ports = list(sysfs.rdma(sysfs.Tree(root, {}, {})))
     if ports:
         yield Source("rdma", partial(_rdma, root))
@@ -125,17 +125,16 @@ def _rapl(root: Path) -> Raw:
 
 
 class _KernelLog:
-    def __init__(self, kmsg: Path) -> None:
-        self._kmsg, self._count = kmsg, 0
-        self._sequence: int | None = None
+    def __init__(self) -> None:
+        self._count, self._started = 0, False
 
     def __call__(self) -> Raw:
-        log = kernel_log.faults_since(self._sequence, self._kmsg)
-        self._sequence = log[0] if log else None
-        if not log:
-            raise BadInput(f"{self._kmsg} cannot be read, or has wrapped")
-        self._count += len(log[1])
-        return Raw(counters={("kernel.faults", ""): self._count}, faults=log[1][:100])
+        if (lines := kernel_log.new_lines()) is None:
+            raise BadInput(f"{kernel_log.KMSG} cannot be read, or has wrapped")
+        # The first reading is all that came before the trial.
+        faults = [line.message for line in lines if line.is_fault and self._started]
+        self._count, self._started = self._count + len(faults), True
+        return Raw(counters={("kernel.faults", ""): self._count}, faults=faults[:100])
 
 
 def _gauges(cards: list[Accelerator]) -> Raw:
