@@ -93,8 +93,8 @@ def test_a_random_round_visits_each_block_once(disk, monkeypatch):
         ("network", {"host": "--version"}, "not a host name"),
         ("network", {"host": "array:5201"}, "not a host name"),
         ("network", {"host": "array", "transport": "rdma"}, "go together"),
-        ("command", {"run": "x", "metrics": {"a": "count"}}, "which way is better"),
-        ("command", {"run": "x", "metrics": {"a": "GB/s"}}, 'Did you mean "B/s"'),
+        ("command", {"command": "x", "metrics": {"a": "count"}}, "which way is better"),
+        ("command", {"command": "x", "metrics": {"a": "GB/s"}}, 'Did you mean "B/s"'),
     ],
 )
 def test_bad_settings(kind, given, cause):
@@ -163,7 +163,9 @@ def test_the_cpu_never_stands_in_unasked(place):
 def test_a_command_is_a_probe(place):
     said = prints({"link": {"rate": 5}, "wait.p50": 0.5, "other": "x"})
     asked = settings(
-        "command", run=f"PATH=/bin:/usr/bin; {said}", metrics={"link.rate": "B/s", "wait.p50": "s"}
+        "command",
+        command=f"PATH=/bin:/usr/bin; {said}",
+        metrics={"link.rate": "B/s", "wait.p50": "s"},
     )
     assert probes.run(asked, place).values == {"link.rate": 5, "wait.p50": 0.5}
     assert asked.catalogue()["wait.p50"].better == "lower"
@@ -183,7 +185,7 @@ def test_a_command_is_a_probe(place):
 )
 def test_a_command_that_gives_no_number_is_refused(place, line, cause):
     with pytest.raises(BadInput, match=cause):
-        probes.run(settings("command", run=line, metrics={"a": "s"}, timeout="0.5s"), place)
+        probes.run(settings("command", command=line, metrics={"a": "s"}, timeout="0.5s"), place)
 
 
 @given(st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(["", " W", "C", "%"]))

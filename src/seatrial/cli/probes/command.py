@@ -15,4 +15,4 @@ def command(
     # Nothing is compared here, so which way is better has no effect.
     pairs = (it.partition("=") for it in metric)
     metrics = {name: {"unit": unit, "better": "higher"} for name, _, unit in pairs}
-    reading.probe("command", json, run=run, metrics=metrics, timeout=timeout)
+    reading.probe("command", json, command=run, metrics=metrics, timeout=timeout)

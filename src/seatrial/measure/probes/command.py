@@ -12,7 +12,9 @@ _KEPT_CHARACTERS = 1 << 16
 
 
 def run(settings: Settings, place: Place) -> ProbeResult:
-    text = tools.run(settings.run, settings.timeout, place.folder, place.env).require("The command")
+    text = tools.run(settings.command, settings.timeout, place.folder, place.env).require(
+        "The command"
+    )
     if not isinstance(report := tools.json_in(text), dict):
         raise BadInput('The command printed no JSON object, such as {"bandwidth": 1.1e9}.')
     values = {}

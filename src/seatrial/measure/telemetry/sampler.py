@@ -72,7 +72,7 @@ def record(settings: Telemetry, zero: float, folder: Path, base: Path) -> None:
     for reader in readers:
         reader.start()
     print("ready", flush=True)
-    redactor, closed = Redactor(os.environ), False
+    redactor, closed = Redactor(os.environ.items(), [settings.power.command or ""]), False
     while not closed:
         closed = bool(select.select([sys.stdin], [], [], min(settings.interval, 1))[0])
         for reader in readers:

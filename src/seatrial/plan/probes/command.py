@@ -41,7 +41,7 @@ class Figure(Section):
 
 class Settings(Probe):
     kind: Literal["command"] = "command"
-    run: Text
+    command: Text
     metrics: Annotated[
         dict[Annotated[str, AfterValidator(_metric_name)], Figure], Field(min_length=1)
     ]
