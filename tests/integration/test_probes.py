@@ -93,6 +93,7 @@ def test_a_random_round_visits_each_block_once(disk, monkeypatch):
         ("network", {"host": "--version"}, "not a host name"),
         ("network", {"host": "array:5201"}, "not a host name"),
         ("network", {"host": "array", "transport": "rdma"}, "go together"),
+        ("command", {"command": "x"}, "at least 1 item"),
         ("command", {"command": "x", "metrics": {"a": "count"}}, "which way is better"),
         ("command", {"command": "x", "metrics": {"a": "GB/s"}}, 'Did you mean "B/s"'),
     ],

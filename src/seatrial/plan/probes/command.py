@@ -42,9 +42,10 @@ class Figure(Section):
 class Settings(Probe):
     kind: Literal["command"] = "command"
     command: Text
-    metrics: Annotated[
-        dict[Annotated[str, AfterValidator(_metric_name)], Figure], Field(min_length=1)
-    ]
+    # Empty only where every kind's usual metrics are listed, with no settings to go by.
+    metrics: dict[Annotated[str, AfterValidator(_metric_name)], Figure] = Field(
+        default={}, min_length=1, validate_default=True
+    )
     timeout: Seconds = 600
 
     def catalogue(self) -> Catalogue:
