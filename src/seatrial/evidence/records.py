@@ -1,6 +1,6 @@
 """What was observed. These are the lines of the journal, and all that a verdict rests on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 from seatrial.evidence.host import Host
 from seatrial.evidence.probes import ProbeResult
 from seatrial.evidence.storage import Reads
+from seatrial.evidence.telemetry import Sample
 from seatrial.plan.schema import Plan
 
 FORMAT = 1
@@ -188,6 +189,8 @@ class Evidence:
     journal: list[Record] = field(default_factory=list)
     requests: Mapping[int, pa.Table] = field(default_factory=dict)
     """By run number."""
+    telemetry: Callable[[], Iterable[Sample]] = list
+    """Streams it from disk."""
 
     def of(self, kind: type[_R]) -> list[_R]:
         """The records that stand: a resume sets aside its gate's, and the halt that it ends."""

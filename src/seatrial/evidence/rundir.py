@@ -4,6 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from seatrial.errors import BadInput
-from seatrial.evidence import requests
+from seatrial.evidence import requests, telemetry
 from seatrial.evidence.records import FORMAT, AnyRecord, Environment, Evidence, Probed, Record, Run
 from seatrial.evidence.secrets import Redactor
 from seatrial.evidence.signature import MANIFEST
@@ -128,7 +129,8 @@ def load(path: Path) -> Evidence:
     for _, message in rules.problems(plan):
         raise BadInput(f"{path / PLAN}: {message}")
     environment = _read(path / ENVIRONMENT, Environment)
-    return Evidence(plan, environment, list(_journal(path / JOURNAL)), Tables(path))
+    samples = partial(telemetry.read, path / telemetry.FOLDER)
+    return Evidence(plan, environment, list(_journal(path / JOURNAL)), Tables(path), samples)
 
 
 def load_verdict(path: Path) -> TrialVerdict:

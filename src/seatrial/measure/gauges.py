@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import psutil
 
+from seatrial.measure import host
+
 
 def read(pids: Iterable[int] | None) -> dict[str, float]:
     """Memory is that of the given processes or, where they are not known, the whole host's."""
@@ -15,4 +17,4 @@ def read(pids: Iterable[int] | None) -> dict[str, float]:
         for pid in pids:
             with suppress(psutil.NoSuchProcess):
                 used += psutil.Process(pid).memory_info().rss
-    return {"memory.used": used}
+    return {"memory.used": used} | host.readings()

@@ -15,6 +15,7 @@ from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
 from seatrial.plan.probe import PathProbe
 from seatrial.plan.probes import AnyProbe
+from seatrial.plan.telemetry import Telemetry
 from seatrial.plan.values import (
     Bytes,
     Criteria,
@@ -151,6 +152,7 @@ class Plan(Section):
         dict[Name, Annotated[Arm, BeforeValidator(lambda it: it or {})]], Field(min_length=1)
     ] = {"as-found": Arm()}
     workloads: dict[Name, Workload] = {}
+    telemetry: Telemetry = Telemetry()
     gates: Annotated[list[Gate], Field(min_length=1)]
 
     @property

@@ -27,7 +27,7 @@ from seatrial.judge.trial import EMULATED
 from seatrial.metrics import LOAD, Metric
 from seatrial.plan.schema import CompareGate, Gate, Plan, SoakGate
 from seatrial.plan.targets import sources
-from seatrial.report import charts, wording
+from seatrial.report import charts, host, wording
 from seatrial.units import Unit, show
 
 _MOST_ROWS = 200
@@ -82,6 +82,9 @@ def render(
         sections=sections,
         events=list(_events(evidence))[:_MOST_ROWS],
         attempts=evidence.of(Attempt)[-_MOST_ROWS:],
+        hardware=host.page(
+            evidence.environment.host, evidence.telemetry(), evidence.plan.telemetry.power.covers
+        ),
         steps=evidence.of(Step),
         most_rows=_MOST_ROWS,
     )

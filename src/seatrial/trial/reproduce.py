@@ -17,6 +17,8 @@ from seatrial.plan.reader import PlanFile
 from seatrial.plan.schema import Plan
 from seatrial.report import wording
 
+_MOMENTARY = (".use", ".power", ".temperature", ".memory_used")
+
 
 def plan_of(bundle: Path, own_copy: Path | None) -> PlanFile:
     """To run in the current folder. Masked variables are taken from the user's environment."""
@@ -47,6 +49,8 @@ def effects(plan: Plan) -> Iterator[str]:
             f"contacts {url!r}, with any key in ${plan.engine.api_key_env!r}"
             for url in plan.engine.url
         )
+    sampled = [*plan.telemetry.prometheus.values(), plan.telemetry.power.redfish]
+    yield from (f"contacts {it.url!r}" for it in sampled if it)
     yield from (f"may download {name!r}" for name in filter(None, [plan.tokenizer or plan.model]))
     yield from (f"writes to {it.path!r}" for arm in plan.arms.values() for it in arm.storage or [])
     yield from (f"sends {it.file!r}" for it in plan.workloads.values() if it.kind == "trace")
@@ -61,7 +65,8 @@ def environment_changes(before: Environment, after: Environment) -> list[str]:
         dict(_flat(msgspec.to_builtins({**it.versions, "host": it.host}), ""))
         for it in (before, after)
     )
-    changed = (name for name in dict.fromkeys([*old, *new]) if old.get(name) != new.get(name))
+    names = [it for it in dict.fromkeys([*old, *new]) if not it.endswith(_MOMENTARY)]
+    changed = (name for name in names if old.get(name) != new.get(name))
     return [
         f"{name}: {old.get(name, 'absent')} then, {new.get(name, 'absent')} now" for name in changed
     ]

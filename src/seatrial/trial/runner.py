@@ -11,10 +11,11 @@ from seatrial.errors import BadInput, explain
 from seatrial.evidence import keys, rundir, signature
 from seatrial.evidence.records import Environment, Evidence, Finished, Halted
 from seatrial.evidence.rundir import RunDirectory
+from seatrial.evidence.telemetry import FOLDER
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.judge import gates as judging
 from seatrial.judge import trial
-from seatrial.measure import host, scratch
+from seatrial.measure import host, scratch, telemetry
 from seatrial.nodes import Node
 from seatrial.plan.reader import PlanFile
 from seatrial.plan.schema import Gate
@@ -89,11 +90,13 @@ def _run_gates(rig: Rig, so_far: Evidence, guard: Guard, keep: bool) -> bool:
     passed = bad_input = False
     gate = context.plan.gates[0]
     try:
-        for gate in context.plan.gates:
-            if not _passes(rig, gate, finished=gate.name in finished):
-                break
-        else:
-            passed = True
+        zero, folder = context.rundir.origin, context.rundir.path / FOLDER
+        with telemetry.recording(context.plan.telemetry, zero, folder, context.folder):
+            for gate in context.plan.gates:
+                if not _passes(rig, gate, finished=gate.name in finished):
+                    break
+            else:
+                passed = True
     except (BadInput, OSError, Invalid, Interrupted) as error:
         guard.armed = False
         bad_input = isinstance(error, BadInput | OSError)
