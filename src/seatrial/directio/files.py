@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from seatrial.directio.buffers import aligned, blocks
+from seatrial.directio.buffers import ALIGNMENT, aligned, blocks
 
 _Transfer = Callable[[int, Sequence[memoryview], int], int]
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -17,12 +17,19 @@ _libc = ctypes.CDLL(None, use_errno=True)
 class DirectFile:
     """Safe to share between threads. Where direct I/O is refused, the page cache is used."""
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        create: bool = False,
+        writable: bool = False,
+        direct: bool = True,
+        mode: int = 0o600,
+    ) -> None:
         self.path = path
-        self._fd = os.open(
-            path, os.O_RDWR | os.O_CREAT | os.O_EXCL if create else os.O_RDONLY, 0o600
-        )
-        self.direct = self._bypass_cache()
+        access = os.O_RDWR if create or writable else os.O_RDONLY
+        self._fd = os.open(path, access | os.O_CREAT | os.O_EXCL if create else access, mode)
+        self.direct = direct and self._bypass_cache()
 
     def _bypass_cache(self) -> bool:
         try:
@@ -51,6 +58,24 @@ class DirectFile:
         done = self._move(os.preadv, staged, offset)
         for buffer, block in zip(buffers[:done], staged, strict=False):
             buffer[:] = block[:size]
+        return done
+
+    def read_span(self, buffer: memoryview, offset: int) -> int:
+        """Fills one aligned buffer, or as much as the file has. Returns the bytes read."""
+        done = 0
+        try:
+            while done < len(buffer):
+                moved = os.preadv(self._fd, [buffer[done:]], offset + done)
+                done += moved
+                if not moved or (done % ALIGNMENT and offset + done >= self.stat().st_size):
+                    break
+        except OSError as error:
+            if error.errno != errno.EINVAL:
+                error.filename = str(self.path)
+                raise
+            # Some filesystems take the flag, then want a coarser alignment than ours.
+            with DirectFile(self.path, direct=False) as buffered:
+                return done + os.preadv(buffered._fd, [buffer[done:]], offset + done)
         return done
 
     def write(self, buffers: Sequence[memoryview], offset: int) -> None:
@@ -87,6 +112,9 @@ class DirectFile:
             error.filename = str(self.path)
             raise
         return done
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self._fd)
 
     def drop_cache(self) -> None:
         os.posix_fadvise(self._fd, 0, 0, os.POSIX_FADV_DONTNEED)
