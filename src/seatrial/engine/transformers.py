@@ -1,15 +1,24 @@
 """A real model through Transformers, on whatever device torch has."""
 
 import asyncio
+import os
 from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jinja2
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DynamicCache,
+    GenerationConfig,
+    PreTrainedModel,
+)
 from transformers.utils import logging
 
+from seatrial import weights
 from seatrial.engine.backend import Card, Job, Token
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
@@ -33,7 +42,7 @@ class TransformersBackend:
             # Most CPUs have no 16-bit arithmetic, and emulate it several times slower.
             precision = dtype or ("float32" if where.type == "cpu" else "auto")
             self._tokenizer = AutoTokenizer.from_pretrained(folder)
-            self._model = AutoModelForCausalLM.from_pretrained(folder, dtype=precision).to(where)
+            self._model = _load(folder, precision).to(where)
         except (OSError, ValueError, RuntimeError, AssertionError) as error:
             raise BadInput(f"Could not load the model in {folder}: {error}") from error
         config = self._model.config.get_text_config()
@@ -122,6 +131,20 @@ class TransformersBackend:
         values, indices = logprobs.topk(top)
         ranked = dict(zip(map(str, name(indices.tolist())), values.tolist(), strict=True))
         return Token(text, str(name(chosen)), float(logprobs[chosen]), ranked, ends)
+
+
+def _load(folder: Path, dtype: str) -> PreTrainedModel:
+    config = AutoConfig.from_pretrained(folder)
+    # The Auto class takes no tensors, so it only picks the class that does.
+    with torch.device("meta"):
+        blank = AutoModelForCausalLM.from_config(config)
+    generation = blank.generation_config
+    if (folder / "generation_config.json").exists():
+        generation = GenerationConfig.from_pretrained(folder)
+    tensors = weights.load(folder, cache=os.environ.get(weights.CACHE_VARIABLE))
+    return type(blank).from_pretrained(
+        None, config=blank.config, state_dict=tensors, dtype=dtype, generation_config=generation
+    )
 
 
 def _sample(logprobs: torch.Tensor, job: Job, sampler: torch.Generator) -> int:
