@@ -50,7 +50,7 @@ def require_whole(path, step):
 
 def test_kills_never_leave_a_broken_checkpoint(disk):
     chance, mid_save, last = random.Random(0), 0, 0
-    for kills in range(1, 3 * KILLS):
+    for kills in range(1, 8 * KILLS):
         command = [sys.executable, "-c", TRAINER, disk, str(last)]
         with subprocess.Popen(command, stdout=subprocess.PIPE) as trainer:
             trainer.stdout.readline()

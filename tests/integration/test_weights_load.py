@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 from support.tensors import MIB, exact, flip, layers, noise, read_from_disk
 
-from seatrial import weights
+from seatrial import directio, weights
 from seatrial.errors import BadInput
 from seatrial.weights import header, manifest
 
@@ -33,6 +33,13 @@ def test_every_dtype_is_bit_identical_to_safetensors(disk, direct):
     tensors |= {"scalar": noise(), "empty": noise(0, 4), "large": noise(5 * MIB + 1)}
     save_file(tensors, path := disk / "all.safetensors")
     assert exact(weights.load(path, direct=direct)) == exact(load_file(path)) == exact(tensors)
+
+
+def test_a_read_that_direct_io_refuses_goes_through_the_page_cache(disk):
+    (disk / "file").write_bytes(content := bytes(range(256)) * 8)
+    with directio.DirectFile(disk / "file") as file:
+        assert file.read_span(buffer := directio.allocate(4096), 3) == len(content) - 3
+    assert buffer[: len(content) - 3] == content[3:]
 
 
 def test_a_misaligned_tensor_comes_back_aligned(disk):
@@ -207,20 +214,21 @@ def test_a_changed_source_is_noticed_even_with_its_time_put_back(disk, memory):
 @pytest.mark.parametrize(
     "harm",
     [
-        lambda copy: flip(copy, 2 * MIB),
+        lambda copy: flip(copy, MIB + 9),
         lambda copy: os.truncate(copy, MIB + 5),
         lambda copy: flip(copy.with_suffix(".sums"), 9),
         lambda copy: copy.with_suffix(".sums").unlink(),
     ],
 )
 def test_a_damaged_copy_is_never_used_and_is_mended(disk, memory, harm):
-    save_file(tensors := layers(3), disk / "a.safetensors")
+    """The file is small enough for one read, which a sound copy never shares with its source."""
+    save_file(tensors := layers(3, MIB // 2), disk / "a.safetensors")
     weights.load(disk, cache=memory)
     harm(*copies(memory))
     for from_source in (True, False):
         loaded, read = read_from_disk(disk, lambda: weights.load(disk, cache=memory))
         assert exact(loaded) == exact(tensors)
-        assert (read >= MIB) == from_source
+        assert (read >= MIB // 2) == from_source
 
 
 def test_the_budget_evicts_the_least_recently_used_and_nothing_foreign(disk, memory):

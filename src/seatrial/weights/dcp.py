@@ -23,7 +23,6 @@ from torch.futures import Future
 from seatrial.errors import BadInput
 from seatrial.weights import header, manifest, reading, shards, staging, writing
 from seatrial.weights.draft import Draft
-from seatrial.weights.manifest import Record
 from seatrial.weights.parts import Part, part
 from seatrial.weights.shards import Location
 
@@ -95,23 +94,23 @@ class Writer(_AtPath, StorageWriter):
         try:
             layout = _as_tensor(io.BytesIO(_encode(metadata)))
             stored |= self._write({_LAYOUT: layout}, self._draft.folder, _LAYOUT)
-            homes = {name: file for name, (file, _) in stored.items()}
+            homes = {name: it.file for name, it in stored.items()}
             size = layout.nbytes + sum(result.size_in_bytes for result in written)
-            self._draft.publish(dict(stored.values()), homes, size, {})
+            self._draft.publish({it.file: it.record for it in stored.values()}, homes, size, {})
         except BaseException:
             self._draft.discard()
             raise
 
     def _write(
         self, tensors: dict[str, torch.Tensor], folder: Path, stem: str
-    ) -> dict[str, tuple[str, Record]]:
+    ) -> dict[str, writing.Stored]:
         earlier, snapshot = writing.twins(self._base), staging.stage(tensors, stem)
         with ThreadPoolExecutor(writing.THREADS, "seatrial-save") as pool:
-            records = list(pool.map(lambda it: writing.put(it, folder, earlier), snapshot.images))
+            stored = list(pool.map(lambda it: writing.put(it, folder, earlier), snapshot.images))
         snapshot.release()
         return {
-            name: (image.file, record)
-            for image, record in zip(snapshot.images, records, strict=True)
+            name: shard
+            for image, shard in zip(snapshot.images, stored, strict=True)
             for name in image.names
         }
 

@@ -15,7 +15,7 @@ from seatrial.weights.parts import Part, bits
 from seatrial.weights.shards import THREADS
 
 WINDOW = 1 << 30
-PIECE = 4 * BLOCK
+PIECE = 2 * BLOCK  # One huge page, so no two threads fault in the same one.
 _SPAN = 256 << 20
 _OPEN_SPANS = 64  # Each holds up to three files open.
 

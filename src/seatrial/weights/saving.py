@@ -2,8 +2,9 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +13,6 @@ import torch
 from seatrial.errors import BadInput
 from seatrial.weights import manifest, staging, writing
 from seatrial.weights.draft import Draft
-from seatrial.weights.manifest import Record
 from seatrial.weights.shards import Location
 
 _log = logging.getLogger(__name__)
@@ -30,6 +30,9 @@ class Saving(Future[Saved]):
     """Remembers whether anyone was told how it ended."""
 
     told = False
+
+    def cancel(self) -> bool:
+        return False
 
     def result(self, timeout: float | None = None) -> Saved:
         self.exception(timeout)
@@ -70,55 +73,65 @@ def save(
             wait(_latest)
             if not (previous := _latest.pop()).told:
                 previous.result()
-        draft = Draft(path, keep)
+        draft, saving = Draft(path, keep), Saving()
         try:
-            snapshot = staging.stage(tensors, "model")
+            with _held_pool() as pool:
+                snapshot = staging.stage(tensors, "model")
+                # All is queued now, since an interpreter that is exiting accepts no more work.
+                earlier = pool.submit(_prepare, draft, base)
+                writes = [pool.submit(_put, image, draft, earlier) for image in snapshot.images]
+                pool.submit(_finish, saving, snapshot, writes, draft, files)
         except BaseException:
             draft.discard()
             raise
-        _latest.append(saving := _start(snapshot, draft, base, files))
+        _latest.append(saving)
     return saving
 
 
-def _start(
-    snapshot: staging.Snapshot, draft: Draft, base: Location | None, files: dict[str, str | bytes]
-) -> Saving:
-    saving, queued = Saving(), threading.Event()
-    saving.set_running_or_notify_cancel()
-
-    def prepare() -> writing.Twins:
-        queued.wait()  # Work that began sooner would take the processor from the trainer's stall.
-        draft.sweep()
-        return writing.twins(base)
-
-    def put(image: staging.Image) -> Record:
-        return writing.put(image, draft.folder, earlier.result())
-
-    def finish() -> None:
-        wait(writes.values())
-        snapshot.release()
-        try:
-            records = {file: write.result() for file, write in writes.items()}
-            homes = {name: image.file for image in snapshot.images for name in image.names}
-            size = sum(image.size - len(image.header) for image in snapshot.images)
-            reused = {id(record) for _, record in earlier.result().values()}
-            linked = sum(it.size for it in records.values() if id(it) in reused)
-            draft.publish(records, homes, size, files)
-        except BaseException as error:
-            _log.error("The checkpoint %s was not saved: %s", draft.path, error)
-            draft.discard()
-            saving.set_exception(error)
-        else:
-            total = sum(it.size for it in records.values())
-            saving.set_result(Saved(draft.path, total - linked, linked))
-
-    # All is queued now: an interpreter that is exiting finishes a pool's work, but takes no more.
-    pool = ThreadPoolExecutor(writing.THREADS, "seatrial-save")
+@contextmanager
+def _held_pool() -> Iterator[ThreadPoolExecutor]:
+    """Its threads start before the copy and work after it, so that neither lengthens the stall."""
+    pool, go = ThreadPoolExecutor(writing.THREADS, "seatrial-save"), threading.Event()
     try:
-        earlier = pool.submit(prepare)
-        writes = {image.file: pool.submit(put, image) for image in snapshot.images}
-        pool.submit(finish)
+        for _ in range(writing.THREADS):
+            pool.submit(go.wait)
+        yield pool
+    except BaseException:
+        pool.shutdown(wait=False, cancel_futures=True)
+        raise
     finally:
-        queued.set()
         pool.shutdown(wait=False)
-    return saving
+        go.set()
+
+
+def _prepare(draft: Draft, base: Location | None) -> writing.Twins:
+    draft.sweep()
+    return writing.twins(base)
+
+
+def _put(image: staging.Image, draft: Draft, earlier: Future[writing.Twins]) -> writing.Stored:
+    return writing.put(image, draft.folder, earlier.result())
+
+
+def _finish(
+    saving: Saving,
+    snapshot: staging.Snapshot,
+    writes: list[Future[writing.Stored]],
+    draft: Draft,
+    files: dict[str, str | bytes],
+) -> None:
+    try:
+        wait(writes)
+        snapshot.release()
+        stored = [write.result() for write in writes]
+        homes = {name: image.file for image in snapshot.images for name in image.names}
+        size = sum(image.size - len(image.header) for image in snapshot.images)
+        draft.publish({it.file: it.record for it in stored}, homes, size, files)
+    except BaseException as error:
+        _log.error("The checkpoint %s was not saved: %s", draft.path, error)
+        draft.discard()
+        saving.set_exception(error)
+    else:
+        linked = sum(it.record.size for it in stored if it.linked)
+        written = sum(it.record.size for it in stored) - linked
+        saving.set_result(Saved(draft.path, written, linked))

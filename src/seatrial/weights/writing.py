@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from seatrial import directio
 from seatrial.errors import BadInput
@@ -21,6 +22,12 @@ Twins = dict[bytes, tuple[Path, Record]]
 """An earlier checkpoint's shards, by the checksum of their header."""
 
 
+class Stored(NamedTuple):
+    file: str
+    record: Record
+    linked: bool
+
+
 def twins(base: Location | None) -> Twins:
     """A base that cannot be used costs a full save, and never the checkpoint."""
     if base is None:
@@ -33,13 +40,13 @@ def twins(base: Location | None) -> Twins:
     return {}
 
 
-def put(image: Image, folder: Path, earlier: Twins) -> Record:
+def put(image: Image, folder: Path, earlier: Twins) -> Stored:
     path, head, blocks = folder / image.file, manifest.digest(image.header), b""
     if head in earlier:
         twin, record = earlier[head]
         blocks = manifest.digests(image.buffer[: image.size])
         if blocks == record.blocks and untouched(twin, record) and _link(twin, path):
-            return record
+            return Stored(image.file, record, linked=True)
     with _naming(path), directio.DirectFile(path, create=True, mode=0o666) as file:
         file.reserve(len(image.buffer))
         for at in range(0, len(image.buffer), PIECE):
@@ -47,7 +54,8 @@ def put(image: Image, folder: Path, earlier: Twins) -> Record:
         file.resize(image.size)
         blocks = blocks or manifest.digests(image.buffer[: image.size])
         file.sync()
-        return Record(image.size, file.stat().st_mtime_ns, head, blocks)
+        record = Record(image.size, file.stat().st_mtime_ns, head, blocks)
+    return Stored(image.file, record, linked=False)
 
 
 def put_text(path: Path, content: str | bytes) -> None:
