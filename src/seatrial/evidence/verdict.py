@@ -8,6 +8,7 @@ from msgspec import Struct
 from seatrial.units import Unit
 
 Verdict = Literal["pass", "inconclusive", "fail", "invalid"]
+EMULATED, NOISE_ONLY, STATISTICS_ONLY = "emulated accelerator", "A/A run", "statistics only"
 _SEVERITY: list[Verdict] = ["pass", "inconclusive", "fail", "invalid"]
 
 

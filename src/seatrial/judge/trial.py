@@ -1,13 +1,18 @@
 """The verdict on a whole trial: the same function at the end of a run and in `verify`."""
 
 from seatrial.evidence.records import Evidence, Halted, Run
-from seatrial.evidence.verdict import GateVerdict, TrialVerdict, Verdict, worst
+from seatrial.evidence.verdict import (
+    EMULATED,
+    NOISE_ONLY,
+    GateVerdict,
+    TrialVerdict,
+    Verdict,
+    worst,
+)
 from seatrial.judge import caveats, gates
 
 RULES = 1
 """Rises whenever the same records could be judged differently."""
-
-EMULATED, NOISE_ONLY, STATISTICS_ONLY = "emulated accelerator", "A/A run", "statistics only"
 
 
 def judge(evidence: Evidence) -> TrialVerdict:

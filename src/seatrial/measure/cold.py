@@ -5,7 +5,6 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
-from seatrial.errors import BadInput
 from seatrial.measure.scratch import ScratchFile
 
 
@@ -29,9 +28,3 @@ def displace(folder: Path, device_cache: int) -> None:
     """Writes twice the size of an array's own cache through it."""
     with ScratchFile(folder, 2 * device_cache) as scratch:
         scratch.fill()
-
-
-def weights_size(folder: Path) -> int:
-    if not (size := sum(path.stat().st_size for path in folder.glob("*.safetensors"))):
-        raise BadInput(f'{folder} has no safetensors files. Set "path" to the model\'s folder.')
-    return size

@@ -2,6 +2,7 @@
 
 import re
 
+from seatrial.metrics.host import HOST
 from seatrial.metrics.metric import Catalogue, Metric
 from seatrial.units import Unit
 
@@ -51,7 +52,12 @@ CYCLES = Timed(
     *LOAD.usual,
     Metric("throughput.fluctuation", Unit.FRACTION, "lower", "spread between cycles", counted=True),
 )
-LIVE = Timed(*filter(None, map(_timing, _USUAL)), LOAD["error_rate"], LOAD["stall.max"])
+LIVE = Timed(
+    *filter(None, map(_timing, _USUAL)),
+    LOAD["error_rate"],
+    LOAD["stall.max"],
+    HOST["accelerators.temperature"],
+)
 """What a live limit may watch."""
 
 

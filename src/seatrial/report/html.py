@@ -19,11 +19,10 @@ from seatrial.evidence.records import (
     Run,
     Step,
 )
-from seatrial.evidence.verdict import GateVerdict, TrialVerdict
+from seatrial.evidence.verdict import EMULATED, GateVerdict, TrialVerdict
 from seatrial.judge import criteria, samples, storage_validity
 from seatrial.judge.samples import Load, Sample
 from seatrial.judge.series import Series
-from seatrial.judge.trial import EMULATED
 from seatrial.metrics import LOAD, Metric
 from seatrial.plan.schema import CompareGate, Gate, Plan, SoakGate
 from seatrial.plan.targets import sources

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from seatrial.evidence.verdict import GateVerdict, Result, TrialVerdict
-from seatrial.judge.trial import NOISE_ONLY
+from seatrial.evidence.verdict import NOISE_ONLY, GateVerdict, Result, TrialVerdict
 from seatrial.units import Unit, show
 
 _LEADS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from seatrial.errors import BadInput, suggestion
 from seatrial.evidence import rundir
 from seatrial.evidence.records import Probed, Run
-from seatrial.evidence.verdict import GateVerdict, TrialVerdict, worst
+from seatrial.evidence.verdict import EMULATED, STATISTICS_ONLY, GateVerdict, TrialVerdict, worst
 from seatrial.judge import comparison, samples, trial
 from seatrial.judge.samples import Sample, Tally
 from seatrial.judge.sheet import Sheet
@@ -64,7 +64,7 @@ def compare(given: list[str], require: list[str], arms: list[str]) -> TrialVerdi
         name=f'"{candidate}" against "{baseline}"',
         verdict=gate.verdict,
         rules=trial.RULES,
-        labels=[trial.STATISTICS_ONLY] + [trial.EMULATED] * any(run.emulated for run in runs),
+        labels=[STATISTICS_ONLY] + [EMULATED] * any(run.emulated for run in runs),
         metrics=gate.metrics,
         gates=[gate],
     )

@@ -30,6 +30,8 @@ class Context:
     environment: Environment
     ledger: Ledger
     progress: Progress
+    readings: Callable[[], dict[str, float]] = dict
+    """The latest telemetry."""
 
     def evidence(self) -> Evidence:
         """From the files and not from memory, so that it is what `verify` will find."""

@@ -2,22 +2,22 @@
 
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
 
 from seatrial.errors import BadInput
 from seatrial.evidence import requests
+from seatrial.evidence.verdict import EMULATED
 from seatrial.judge import load_validity, samples, sweep
 from seatrial.judge.samples import Load
-from seatrial.judge.trial import EMULATED
 from seatrial.measure.load import crew, endpoint, prompts, script
 from seatrial.measure.load.calls import Audience
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.measure.load.workloads import Job
 from seatrial.metrics import CURVE, LOAD
 from seatrial.plan.workloads import Level, Synthetic, Trace
-from seatrial.trial.context import Progress
 from seatrial.trial.single import Reading
 
 _LAG_MATTERS_TO = [LOAD[name] for name in ["ttft.p50", "ttft.p99", "tpot.p50", "latency.p99"]]
@@ -30,7 +30,7 @@ def run(
     model: str,
     tokenizer: str | None,
     workload: Synthetic | Trace,
-    progress: Progress,
+    progress: Callable[[str], None],
     *,
     search: bool = False,
 ) -> Reading:
@@ -68,7 +68,7 @@ def run(
     )
 
 
-def _measure(job: Job, progress: Progress) -> Load:
+def _measure(job: Job, progress: Callable[[str], None]) -> Load:
     """Requests are folded in as they finish, so memory does not grow with their number."""
     parts, reported = [samples.of_requests(requests.table([]), job.workload.slo)], time.monotonic()
 

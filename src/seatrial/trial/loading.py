@@ -10,8 +10,8 @@ from xxhash import xxh3_64_intdigest
 from seatrial.evidence import requests
 from seatrial.evidence.records import Phase, Run, Turn, Wake
 from seatrial.evidence.storage import Reads
+from seatrial.evidence.verdict import EMULATED
 from seatrial.judge import samples
-from seatrial.judge.trial import EMULATED
 from seatrial.measure import cold, devices
 from seatrial.measure.load import crew
 from seatrial.measure.load.workloads import Job

@@ -11,15 +11,15 @@ from seatrial.errors import BadInput
 from seatrial.evidence import rundir, signature
 from seatrial.evidence.records import Server
 from seatrial.judge.soak import GAUGES
-from seatrial.measure import devices, gauges, kernel_log, scratch
+from seatrial.measure import devices, gauges, kernel_log, probes
 from seatrial.measure.load import endpoint, prompts, script
 from seatrial.measure.load.endpoint import Endpoint
+from seatrial.metrics import LOAD
 from seatrial.nodes import Node
-from seatrial.plan.probe import PathProbe
 from seatrial.plan.reader import PlanFile
 from seatrial.plan.rules import Problem
 from seatrial.plan.schema import CompareGate, Plan, ProbeGate, SoakGate
-from seatrial.plan.targets import targets
+from seatrial.plan.targets import live_limit, targets
 from seatrial.plan.workloads import Restore
 
 
@@ -36,7 +36,14 @@ class Model:
 def check(source: PlanFile, node: Node) -> Model | None:
     """All that can be known with nothing started. Returns the model if any gate sends load."""
     plan = source.plan
-    source.refuse([*_folders(source, node), *_readable(plan, node), *_ports(source, node)])
+    source.refuse(
+        [
+            *_folders(source, node),
+            *_readable(plan, node),
+            *_watchable(plan, node),
+            *_ports(source, node),
+        ]
+    )
     if not (plan.model and any(gate.serves for gate in plan.gates)):
         return None
     try:
@@ -73,14 +80,15 @@ def _folders(source: PlanFile, node: Node) -> Iterator[Problem]:
                 yield ("arms", name, "storage", position), str(error)
     for position, gate in enumerate(plan.gates):
         for name, probe in gate.probes.items() if isinstance(gate, ProbeGate | CompareGate) else []:
-            if (
-                isinstance(probe, PathProbe)
-                and probe.path
-                and unchanged(probe.arm or plan.baseline)
-            ):
+            arm_name, path = probe.arm or plan.baseline, getattr(probe, "path", ".")
+            if path and unchanged(arm_name):
+                where = source.folder / Path(path).expanduser()
                 try:
-                    path = source.folder / Path(probe.path).expanduser()
-                    node.call(scratch.require_space, path, probe.bytes_written())
+                    node.call(
+                        probes.check,
+                        probe,
+                        probes.Place(source.folder, where, env=plan.env(arm_name)),
+                    )
                 except BadInput as error:
                     yield ("gates", position, "probes", name), str(error)
 
@@ -97,6 +105,18 @@ def _readable(plan: Plan, node: Node) -> Iterator[Problem]:
                 yield here, f'"faults" needs {kernel_log.KMSG}, which cannot be read. {way_out}'
             if name in GAUGES and GAUGES[name] not in node.call(gauges.read, None):
                 yield here, f'"{name}" needs {GAUGES[name]}, which no tool here gives.'
+
+
+def _watchable(plan: Plan, node: Node) -> Iterator[Problem]:
+    for position, text in enumerate(plan.limits):
+        name = live_limit(text).metric.name
+        if not (
+            LOAD.find(name) or plan.telemetry.prometheus or name in node.call(gauges.read, None)
+        ):
+            yield (
+                ("limits", position),
+                f'no tool here gives "{name}", so the limit could never trip.',
+            )
 
 
 def _ports(source: PlanFile, node: Node) -> Iterator[Problem]:

@@ -14,6 +14,7 @@ from seatrial.evidence.storage import Reads
 from seatrial.measure import cold, devices, probes, scratch
 from seatrial.measure.load import endpoint, workloads
 from seatrial.measure.load.calls import Audience
+from seatrial.measure.probes.engine import weights_size
 from seatrial.plan.probe import PathProbe, Probe
 from seatrial.plan.workloads import Level, Restore, Synthetic
 from seatrial.trial import preflight
@@ -120,7 +121,7 @@ class Rig:
 
     def _time_start(self, arm: str, place: probes.Place) -> ProbeResult:
         self.stop_engine()
-        size = self._node.call(cold.weights_size, place.path)
+        size = self._node.call(weights_size, place.path)
         self._node.call(cold.evict, place.path)
         if place.device_cache:
             self._node.call(cold.displace, place.path, place.device_cache)

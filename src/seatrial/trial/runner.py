@@ -91,7 +91,8 @@ def _run_gates(rig: Rig, so_far: Evidence, guard: Guard, keep: bool) -> bool:
     gate = context.plan.gates[0]
     try:
         zero, folder = context.rundir.origin, context.rundir.path / FOLDER
-        with telemetry.recording(context.plan.telemetry, zero, folder, context.folder):
+        with telemetry.recording(context.plan.telemetry, zero, folder, context.folder) as latest:
+            context.readings = latest
             for gate in context.plan.gates:
                 if not _passes(rig, gate, finished=gate.name in finished):
                     break

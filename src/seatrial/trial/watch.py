@@ -9,6 +9,7 @@ from seatrial.evidence import requests
 from seatrial.evidence.records import Fault, Turn
 from seatrial.judge import samples
 from seatrial.measure import kernel_log
+from seatrial.metrics import LOAD
 from seatrial.plan.criteria import OPERATORS
 from seatrial.plan.targets import live_limit
 from seatrial.trial.rig import Rig
@@ -76,7 +77,9 @@ class Watch:
         for limit in self._limits:
             metric = limit.metric
             value = samples.value(metric, answered if metric.timing else whole)
-            if len(recent) < FEWEST and not metric.name.endswith(".max"):
+            if not LOAD.find(metric.name):
+                value = self._context.readings().get(metric.name, 0)
+            elif len(recent) < FEWEST and not metric.name.endswith(".max"):
                 value = 0
             if metric.timing in ("ttft", "latency") and not value > stalled:
                 value = stalled  # Every request in flight has waited at least this long.

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from seatrial.errors import BadInput
 from seatrial.measure.load.calls import Call
 from seatrial.measure.load.clock import StampClock
-from seatrial.measure.load.connection import Connection, resolve
+from seatrial.measure.load.connection import READ_BYTES, Connection, resolve
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.measure.load.stream import Stream
 from seatrial.plan.values import MAX_CONCURRENCY
@@ -50,6 +50,7 @@ class Client:
         self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
         self._finished, self._pulse = finished, pulse
         self._poller, self._clock = select.epoll(), StampClock()
+        self._buffer = [memoryview(bytearray(READ_BYTES))]
         self._open: dict[int, Connection] = {}
         self._idle: list[dict[Connection, None]] = [{} for _ in endpoints]
         self._busy: dict[Connection, tuple[Stream, Call, float]] = {}  # By deadline, the third.
@@ -175,7 +176,8 @@ class Client:
             if flight := self._busy.get(connection):
                 stream, _, deadline = flight
                 # Whatever is waiting came after the socket was last seen empty.
-                since = max(self._last_look, deadline - self._timeout)
+                sent = deadline - self._timeout
+                since = sent if sent > self._last_look else self._last_look
                 self._service(connection, stream, mask, since)
             else:
                 self._tend(connection, mask)
@@ -185,7 +187,7 @@ class Client:
         """An idle connection is shaking hands, or has been closed by the server."""
         try:
             connection.flush()
-            if mask == select.EPOLLOUT or connection.receive()[0] == b"":
+            if mask == select.EPOLLOUT or connection.receive(self._buffer)[0] == b"":
                 return
         except BlockingIOError:
             return
@@ -198,13 +200,13 @@ class Client:
         arrived, more = 0.0, mask != select.EPOLLOUT
         try:
             while more and not stream.ended:
-                data, ancillary, more = connection.receive()
+                data, ancillary, more = connection.receive(self._buffer)
                 stamp = self._clock.arrival(ancillary, stream.sent_at)
                 arrived = stamp or time.monotonic()
                 if data is None:
                     stream.closed()
                 else:
-                    stream.feed(data, arrived, max(0.0, arrived - since), stamped=bool(stamp))
+                    stream.feed(data, arrived, arrived - since, stamp is not None)
             if mask & select.EPOLLOUT and not stream.ended:
                 stream.record.ttft_lag += (time.monotonic() - since) * bool(connection.unsent)
                 connection.flush()
@@ -212,14 +214,12 @@ class Client:
             pass
         except OSError as error:
             stream.fail(_cause(error))
-        if stream.last_token:
-            self._progressed(stream.last_token)
+        if (at := stream.last_token) and (wait := at - self._last_token) > 0:
+            self._last_token = at
+            if wait > self.stall:
+                self.stall = wait
         if stream.ended:
             self._finish(connection, arrived or time.monotonic())
-
-    def _progressed(self, at: float) -> None:
-        if at > self._last_token:
-            self.stall, self._last_token = max(self.stall, at - self._last_token), at
 
     def _expire(self) -> None:
         now = time.monotonic()

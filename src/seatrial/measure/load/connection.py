@@ -7,10 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from seatrial.errors import BadInput
-from seatrial.measure.load.clock import ANCILLARY_SPACE, SO_TIMESTAMPNS
+from seatrial.measure.load.clock import ANCILLARY_SPACE, SO_TIMESTAMPNS, Ancillary
 from seatrial.measure.load.endpoint import Endpoint
 
 READ_BYTES = 1 << 16
+Data = bytes | memoryview
 
 
 @dataclass(frozen=True)
@@ -80,18 +81,15 @@ class Connection:
             self._interest = interest
             self._poller.modify(self.descriptor, interest)
 
-    def receive(self) -> tuple[bytes | None, list[tuple[int, int, bytes]], bool]:
+    def receive(self, into: list[memoryview]) -> tuple[Data | None, Ancillary, bool]:
         """What came (None at the end), its timestamp, and whether more may be waiting."""
-        data, ancillary, _, _ = self._sock.recvmsg(READ_BYTES, ANCILLARY_SPACE)
-        if not data:
+        size, ancillary, _, _ = self._sock.recvmsg_into(into, ANCILLARY_SPACE)
+        if not size:
             return None, ancillary, False
-        return (
-            self._decrypt(self._tls, data) if self._tls else data,
-            ancillary,
-            len(data) == READ_BYTES,
-        )
+        data = into[0][:size]
+        return self._decrypt(self._tls, data) if self._tls else data, ancillary, size == READ_BYTES
 
-    def _decrypt(self, tls: ssl.SSLObject, data: bytes) -> bytes:
+    def _decrypt(self, tls: ssl.SSLObject, data: memoryview) -> bytes:
         self._incoming.write(data)
         if not self.established:
             self.flush()

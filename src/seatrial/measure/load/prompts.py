@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ after called just where most know get through back much before go good new write
 too any day same right look think also around another came come work three word must because does
 part even place well such here take why help put
 """.split()  # noqa: SIM905
-_ENOUGH, _FEWEST = 4096, 32
+_WORD = re.compile(r"[Ġ▁]?([a-z]{3,10})")
+_ENOUGH, _FEWEST = 1024, 32
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,9 @@ def vocabulary(tokenizer: str, base: Path = Path()) -> Vocabulary:
         return Vocabulary([f" {word}" for word in _COMMON])
     path = hub.file(tokenizer, "tokenizer.json", base).absolute()
     loaded = _load.__wrapped__(path)  # Not kept: most workloads never need it again.
-    pieces = sorted(loaded.get_vocab().items(), key=lambda pair: pair[1])
-    spelt = (re.fullmatch(r"[Ġ▁]?([a-z]{3,10})", piece) for piece, _ in pieces)
-    candidates = list(dict.fromkeys(f" {match[1]}" for match in spelt if match))[: 2 * _ENOUGH]
+    pieces = map(loaded.id_to_token, range(loaded.get_vocab_size()))
+    spelt = filter(None, (_WORD.fullmatch(piece or "") for piece in pieces))
+    candidates = list(dict.fromkeys(f" {match[1]}" for match in islice(spelt, 3 * _ENOUGH)))
     # Each is tried after another word, since a text's first token can be treated apart.
     lead = len(loaded.encode(" the").ids)
     encoded = loaded.encode_batch([f" the{word}" for word in candidates])

@@ -27,3 +27,9 @@ def run(settings: Probe, place: Place) -> ProbeResult:
         settings, place
     )
     return result
+
+
+def check(settings: Probe, place: Place) -> None:
+    """Raises BadInput if the probe could not run, as for a missing tool or too little space."""
+    if its_own := getattr(importlib.import_module(f"{__name__}.{settings.kind}"), "check", None):
+        its_own(settings, place)

@@ -22,7 +22,7 @@ def check(settings: Settings, place: Place) -> None:
     python = settings.python or sys.executable
     if failure := tools.run([python, "-c", _HAS_TORCH], 60, place.folder, place.env).failure:
         raise BadInput(
-            f"torch was not found: {python} {failure}. Run: pip install 'seatrial[torch]', "
+            f"torch was not found: {python} {failure}. Run: pip install torch, "
             'or set "python" to one that has your vendor\'s torch.'
         )
 

@@ -8,7 +8,7 @@ from seatrial.errors import BadInput
 from seatrial.evidence.probes import ColdRead, ProbeResult
 from seatrial.measure import devices, fio, tools
 from seatrial.measure.probes import Place
-from seatrial.measure.scratch import THREADS, Pattern, ScratchFile
+from seatrial.measure.scratch import THREADS, Pattern, ScratchFile, require_space
 from seatrial.plan.probes.storage import MOST_IN_FLIGHT, Settings
 
 # How many times its own size a device's cache must be outrun by. Reading in the order written
@@ -17,6 +17,7 @@ _IN_ORDER, _AT_RANDOM = 2, 10
 
 
 def check(settings: Settings, place: Place) -> None:
+    require_space(place.path, settings.size)
     if settings.tool == "fio":
         tools.require("fio", "fio", place.env)
     _patterns(settings, place)
