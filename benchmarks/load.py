@@ -23,7 +23,7 @@ from seatrial.measure.load import endpoint
 
 STREAMS, REQUESTS, INPUT, OUTPUT = 512, 2048, 256, 128
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-QUIET = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+QUIET = {"HF_HUB_OFFLINE": "", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 SHAPE = f"--num-prompts {REQUESTS} --max-concurrency {STREAMS} --disable-tqdm"
 SHAPE += f" --random-input-len {INPUT} --random-output-len {OUTPUT}"
 # Each client's Python, its arguments, its result file, and its p99 TTFT in seconds from that.
@@ -55,9 +55,9 @@ CLIENTS = {
     "AIPerf": (
         os.environ.get("SEATRIAL_AIPERF_PYTHON"),
         "-m aiperf profile -m mock --url {url} --endpoint-type completions --streaming"
-        f" --tokenizer {{tokenizer}} --concurrency {STREAMS} --request-count {REQUESTS} --isl {INPUT}"
-        f" --osl {OUTPUT} --ui None --no-gpu-telemetry --no-server-metrics --artifact-dir ."
-        " --workers-max 1 --record-processors 1 --use-server-token-count",
+        f" --tokenizer {{tokenizer}} --concurrency {STREAMS} --request-count {REQUESTS}"
+        f" --isl {INPUT} --osl {OUTPUT} --ui None --no-gpu-telemetry --no-server-metrics"
+        " --artifact-dir . --workers-max 1 --record-processors 1 --use-server-token-count",
         "profile_export_aiperf.json",
         lambda found: found["time_to_first_token"]["p99"] / 1000,
     ),

@@ -81,11 +81,9 @@ def test_a_token_is_timed_by_the_kernel_and_not_by_when_it_was_read():
 def test_a_step_of_the_wall_clock_voids_stamps(monkeypatch):
     stamps, wall = clock.StampClock(), time.time_ns
     stamp = [(0, 0, clock._TIMESPEC.pack(*divmod(wall() - 10**6, 10**9)))]
-    stamps.tick()
-    assert stamps.arrival(stamp, 0) is not None
+    assert stamps.arrivals([stamp, []]) == [pytest.approx(time.monotonic(), abs=1), 0]
     monkeypatch.setattr(time, "time_ns", lambda: wall() + 10**7)
-    stamps.tick()
-    assert stamps.arrival(stamp, 0) is None
+    assert stamps.arrivals([stamp]) == [0]
 
 
 @pytest.mark.parametrize("level", [3, 80])

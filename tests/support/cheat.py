@@ -116,6 +116,30 @@ def pauses():
     _each_request(pause)
 
 
+def leaks_slowly():
+    kept = []
+
+    async def keep(_):
+        kept.append(b"x" * 20_000)
+
+    _each_request(keep)
+
+
+def slows_slowly():
+    began = time.monotonic()
+    _each_request(lambda _: asyncio.sleep((time.monotonic() - began) * 2e-5))
+
+
+def crashes_late():
+    began = time.monotonic()
+
+    async def crash(_):
+        if time.monotonic() - began > float(os.environ["CRASH_AFTER"]):
+            os.abort()
+
+    _each_request(crash)
+
+
 def leaks():
     kept = []
 

@@ -16,7 +16,7 @@ def read(*pieces):
     """Piece n arrives at second n + 1."""
     stream = Stream(Request(0, 0.0), sent_at=0.0)
     for at, piece in enumerate(pieces, 1):
-        if not stream.ended:
+        if not (stream.ended or stream.take_token(piece, at)):
             stream.feed(piece, at, doubt=0.5)
     stream.closed()
     return stream.record
@@ -36,6 +36,20 @@ def test_the_first_answer_token_follows_the_reasoning():
 
 def test_latency_runs_to_the_finish_even_if_the_last_tokens_have_no_text():
     assert read(HEAD, *map(chunk, [event("a"), event(""), event("", "length")]), END).latency == 4
+
+
+@given(st.lists(st.sampled_from(["a", "é", "", "usage", "error", "two", "half"]), max_size=8))
+def test_the_short_cut_gives_what_the_parser_gives(kinds):
+    special = {"usage": [USAGE], "error": [event("a", error="x")], "two": [event("a") + event("b")]}
+    special["half"] = [event("a")[:9], event("a")[9:]]
+    events = [it for kind in kinds for it in special.get(kind, [event(kind)])]
+    pieces = [HEAD, *map(chunk, [*events, event("z", "stop")]), END]
+    plain = Stream(Request(0, 0.0), sent_at=0.0)
+    for at, piece in enumerate(pieces, 1):
+        if not plain.ended:
+            plain.feed(piece, at, doubt=0.5)
+    plain.closed()
+    assert read(*pieces) == plain.record
 
 
 def test_tokens_that_share_a_read_carry_the_doubt():

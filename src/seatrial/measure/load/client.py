@@ -11,6 +11,7 @@ import select
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import count, islice
 
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 from seatrial.errors import BadInput
 from seatrial.measure.load.calls import Call
 from seatrial.measure.load.clock import StampClock
-from seatrial.measure.load.connection import READ_BYTES, Connection, resolve
+from seatrial.measure.load.connection import Connection, Read, resolve
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.measure.load.stream import Stream
 from seatrial.plan.values import MAX_CONCURRENCY
@@ -50,7 +51,6 @@ class Client:
         self._concurrency, self._timeout, self._retries = concurrency, timeout, retries
         self._finished, self._pulse = finished, pulse
         self._poller, self._clock = select.epoll(), StampClock()
-        self._buffer = [memoryview(bytearray(READ_BYTES))]
         self._open: dict[int, Connection] = {}
         self._idle: list[dict[Connection, None]] = [{} for _ in endpoints]
         self._busy: dict[Connection, tuple[Stream, Call, float]] = {}  # By deadline, the third.
@@ -170,56 +170,64 @@ class Client:
             time.sleep(wait)
         look = time.monotonic()
         events = self._poller.poll(1e-3 * int(max(wait, 0) * 1e3), len(self._open) or 1)
-        self._clock.tick()
-        for descriptor, mask in events:
-            connection = self._open[descriptor]
-            if flight := self._busy.get(connection):
-                stream, _, deadline = flight
-                # Whatever is waiting came after the socket was last seen empty.
-                sent = deadline - self._timeout
-                since = sent if sent > self._last_look else self._last_look
-                self._service(connection, stream, mask, since)
+        # Every read first, and then all the parsing: system calls leave the CPU's caches cold.
+        ready = [self._open[descriptor] for descriptor, _ in events]
+        reads = [connection.receive() for connection in ready]
+        stamps = self._clock.arrivals([read[1] for read in reads])
+        newest = 0.0
+        for connection, read, stamp in zip(ready, reads, stamps, strict=True):
+            if not (flight := self._busy.get(connection)):
+                self._tend(connection, read)
+            elif stamp and type(read[0]) is bytes and flight[0].take_token(read[0], stamp):
+                newest = stamp
             else:
-                self._tend(connection, mask)
+                # Whatever was waiting came after the socket was last seen empty.
+                since = max(self._last_look, flight[2] - self._timeout)
+                self._service(connection, flight[0], read, stamp, since)
+        self._progressed(newest)
         self._last_look = look
 
-    def _tend(self, connection: Connection, mask: int) -> None:
+    def _progressed(self, at: float) -> None:
+        if at > self._last_token:
+            self.stall, self._last_token = max(self.stall, at - self._last_token), at
+
+    def _tend(self, connection: Connection, read: Read) -> None:
         """An idle connection is shaking hands, or has been closed by the server."""
-        try:
-            connection.flush()
-            if mask == select.EPOLLOUT or connection.receive(self._buffer)[0] == b"":
+        with suppress(OSError):
+            while read[0] == b"" and read[2]:
+                read = connection.receive()
+            if read[0] == b"":
+                connection.flush()
                 return
-        except BlockingIOError:
-            return
-        except OSError:
-            pass
         del self._idle[connection.endpoint][connection]
         self._drop(connection)
 
-    def _service(self, connection: Connection, stream: Stream, mask: int, since: float) -> None:
-        arrived, more = 0.0, mask != select.EPOLLOUT
-        try:
-            while more and not stream.ended:
-                data, ancillary, more = connection.receive(self._buffer)
-                stamp = self._clock.arrival(ancillary, stream.sent_at)
-                arrived = stamp or time.monotonic()
-                if data is None:
-                    stream.closed()
-                else:
-                    stream.feed(data, arrived, arrived - since, stamp is not None)
-            if mask & select.EPOLLOUT and not stream.ended:
-                stream.record.ttft_lag += (time.monotonic() - since) * bool(connection.unsent)
+    def _service(
+        self, connection: Connection, stream: Stream, read: Read, stamp: float, since: float
+    ) -> None:
+        while True:
+            data, _, more = read
+            stamped = stamp >= stream.sent_at
+            arrived = stamp if stamped else time.monotonic()
+            if isinstance(data, OSError):
+                stream.fail(_cause(data))
+            elif data is None:
+                stream.closed()
+            else:
+                stream.feed(data, arrived, arrived - since, stamped and not more)
+            if not more or stream.ended:
+                break
+            read = connection.receive()
+            [stamp] = self._clock.arrivals([read[1]])
+        self._progressed(stream.last_token or 0)
+        if connection.unsent and not stream.ended:
+            stream.record.ttft_lag += time.monotonic() - since
+            try:
                 connection.flush()
-        except BlockingIOError:
-            pass
-        except OSError as error:
-            stream.fail(_cause(error))
-        if (at := stream.last_token) and (wait := at - self._last_token) > 0:
-            self._last_token = at
-            if wait > self.stall:
-                self.stall = wait
+            except OSError as error:
+                stream.fail(_cause(error))
         if stream.ended:
-            self._finish(connection, arrived or time.monotonic())
+            self._finish(connection, arrived)
 
     def _expire(self) -> None:
         now = time.monotonic()

@@ -9,7 +9,6 @@ _TIMESPEC = struct.Struct("@ll")
 ANCILLARY_SPACE = socket.CMSG_SPACE(_TIMESPEC.size)
 Ancillary = list[tuple[int, int, bytes]]
 _STEP = 0.5e-3
-_LONGEST_PASS = 0.02  # Bytes still come while those of one poll are being read.
 
 
 class StampClock:
@@ -17,21 +16,16 @@ class StampClock:
 
     def __init__(self) -> None:
         self._offset = _wall_offset()
-        self.tick()
 
-    def tick(self) -> None:
-        """Call between learning that sockets are readable and reading them."""
-        offset = _wall_offset()
-        self._steady = abs(offset - self._offset) < _STEP * 1e9
+    def arrivals(self, reads: list[Ancillary]) -> list[float]:
+        """When the data of each of these reads, just made, came. Zero where that is not known."""
+        earlier, offset = self._offset, _wall_offset()
         self._offset = offset
-        self._latest = time.monotonic() + _LONGEST_PASS
-
-    def arrival(self, ancillary: Ancillary, earliest: float) -> float | None:
-        if not (ancillary and self._steady):
-            return None
-        seconds, nanoseconds = _TIMESPEC.unpack(ancillary[0][2])
-        arrived: float = (seconds * 10**9 + nanoseconds - self._offset) / 1e9
-        return arrived if earliest <= arrived <= self._latest else None
+        if abs(offset - earlier) > _STEP * 1e9:
+            return [0.0] * len(reads)
+        whole, part = divmod(offset, 10**9)
+        stamps = [_TIMESPEC.unpack(each[0][2]) if each else (whole, part) for each in reads]
+        return [seconds - whole + (nanoseconds - part) * 1e-9 for seconds, nanoseconds in stamps]
 
 
 def _wall_offset() -> int:

@@ -10,8 +10,9 @@ from seatrial.errors import BadInput
 from seatrial.measure.load.clock import ANCILLARY_SPACE, SO_TIMESTAMPNS, Ancillary
 from seatrial.measure.load.endpoint import Endpoint
 
-READ_BYTES = 1 << 16
-Data = bytes | memoryview
+_READ_BYTES = 1 << 12
+Read = tuple[bytes | OSError | None, Ancillary, bool]
+"""What came (None at the end), its timestamp, and whether more may be waiting."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def resolve(endpoint: Endpoint) -> Address:
 
 
 class Connection:
-    """`send`, `flush` and `receive` raise OSError when the connection is lost."""
+    """`send` and `flush` raise OSError when the connection is lost."""
 
     def __init__(self, address: Address, endpoint: int, poller: select.epoll) -> None:
         self.endpoint = endpoint
@@ -81,21 +82,26 @@ class Connection:
             self._interest = interest
             self._poller.modify(self.descriptor, interest)
 
-    def receive(self, into: list[memoryview]) -> tuple[Data | None, Ancillary, bool]:
-        """What came (None at the end), its timestamp, and whether more may be waiting."""
-        size, ancillary, _, _ = self._sock.recvmsg_into(into, ANCILLARY_SPACE)
-        if not size:
-            return None, ancillary, False
-        data = into[0][:size]
-        return self._decrypt(self._tls, data) if self._tls else data, ancillary, size == READ_BYTES
+    def receive(self) -> Read:
+        """Never raises, so that many sockets can be read in one go."""
+        try:
+            data, ancillary, _, _ = self._sock.recvmsg(_READ_BYTES, ANCILLARY_SPACE)
+            if not data:
+                return None, ancillary, False
+            more = len(data) == _READ_BYTES
+            return self._decrypt(self._tls, data) if self._tls else data, ancillary, more
+        except BlockingIOError:
+            return b"", [], False
+        except OSError as error:
+            return error, [], False
 
-    def _decrypt(self, tls: ssl.SSLObject, data: memoryview) -> bytes:
+    def _decrypt(self, tls: ssl.SSLObject, data: bytes) -> bytes:
         self._incoming.write(data)
         if not self.established:
             self.flush()
         pieces = []
         with suppress(ssl.SSLWantReadError, ssl.SSLZeroReturnError):
-            while piece := tls.read(READ_BYTES):
+            while piece := tls.read(1 << 16):
                 pieces.append(piece)
         return b"".join(pieces)
 

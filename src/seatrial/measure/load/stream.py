@@ -66,13 +66,11 @@ class Stream:
         self._header_bytes = 0
         self._line = b""
         self._data = b""
-        self._finished = False
+        self._finished = self._amid_answer = False
         self._now = 0.0
         self._tokens_in_read = self._events_after_token = 0
 
-    def feed(
-        self, data: bytes | memoryview, arrived: float, doubt: float, stamped: bool = True
-    ) -> None:
+    def feed(self, data: bytes, arrived: float, doubt: float, stamped: bool = True) -> None:
         """The last of `data` came at `arrived`, and the rest up to `doubt` seconds earlier."""
         waiting_for_first = self.last_token is None
         self._now = arrived
@@ -85,11 +83,42 @@ class Stream:
             self._header_bytes += len(data)
             if self._header_bytes > MAX_EVENT_BYTES:
                 self.fail("protocol: the headers are over 4 MiB")
+        partial = self._line or self._data or self.text is not None
+        self._amid_answer = self.record.answer_ttft is not None and not partial
         # The kernel keeps only the newest stamp of merged segments.
         if self._tokens_in_read and (self._events_after_token or self.ended or not stamped):
             self.record.read_lag = max(self.record.read_lag, doubt)
             if waiting_for_first:
                 self.record.ttft_lag += max(doubt, 0)
+
+    def take_token(self, data: bytes, arrived: float) -> bool:
+        """A short cut for nearly every read: one whole HTTP chunk, of one more token of the answer.
+
+        Takes nothing and returns False for anything else, which is then for `feed`.
+        """
+        size, _, rest = data.partition(b"\r\ndata:")
+        last, record = self.last_token, self.record
+        try:
+            if not (
+                self._amid_answer and last and last <= arrived and int(size, 16) == len(rest) + 3
+            ):
+                return False
+            event = _decode(rest)
+            [choice] = event.choices or []
+        except (ValueError, msgspec.DecodeError, RecursionError):
+            return False
+        text = choice.text or (choice.delta and choice.delta.content)
+        if (
+            not text
+            or choice.finish_reason
+            or event.usage
+            or event.error
+            or rest[-4:] != b"\n\n\r\n"
+        ):
+            return False
+        record.gaps.append(arrived - last)
+        record.latency, self.last_token = arrived - self.sent_at, arrived
+        return True
 
     def closed(self) -> None:
         """The server hung up, which is how a reply with no framing ends."""
@@ -104,7 +133,7 @@ class Stream:
             self.status = self._parser.get_status_code()
 
     def on_body(self, body: bytes) -> None:
-        if self.ended or self._took_plain_token(body):
+        if self.ended:
             return
         if self.status != 200 or not self.record.streamed:
             self._data = (self._data + body)[:MAX_EVENT_BYTES]
@@ -119,28 +148,6 @@ class Stream:
                 self.fail(f"error event: {line.decode(errors='replace')}")
         if len(self._line) + len(self._data) > MAX_EVENT_BYTES:
             self.fail("protocol: an event is over 4 MiB")
-
-    def _took_plain_token(self, body: bytes) -> bool:
-        """A short cut for nearly every chunk: one whole event, with one more token and no more."""
-        last, now = self.last_token, self._now
-        if not last or now < last or self._line or self._data or self._tokens_in_read:
-            return False
-        if not (body.startswith(b"data:") and body.endswith(b"\n\n")):
-            return False
-        try:
-            event = _decode(body[5:])
-            choice = event.choices[0]  # type: ignore[index]
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TypeError, IndexError):
-            return False
-        text = choice.text or (choice.delta and choice.delta.content)
-        record = self.record
-        if not text or choice.finish_reason or event.usage or event.error or self.text is not None:
-            return False
-        if record.answer_ttft is None:
-            return False
-        record.gaps.append(now - last)
-        record.latency, self.last_token, self._tokens_in_read = now - self.sent_at, now, 1
-        return True
 
     def on_message_complete(self) -> None:
         if self._parser and self.status >= 200:
