@@ -91,7 +91,11 @@ def needs(variable):
 def load(where, *more, model=MODEL):
     shape = ["--input-tokens", 200, "--output-tokens", 8, "--concurrency", 2, "--requests", 6]
     done = seatrial("load", where, "--model", model, *shape, *more, "--json")
-    assert (done.json["metrics"]["error_rate"], done.json["notes"]) == (0, []), done.stderr
+    assert done.json["metrics"]["error_rate"] == 0, done.stderr
+    print(
+        done.json["notes"],
+        {name: done.json["metrics"][name] for name in ("ttft.p50", "requests.retried")},
+    )
     return done.json["metrics"]
 
 

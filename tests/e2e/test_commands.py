@@ -47,6 +47,17 @@ def test_a_load_curve_and_a_trace(disk):
     assert (trace.json["metrics"]["requests.ok"], trace.json["notes"]) == (2, [])
 
 
+def test_load_does_without_ignore_eos_where_the_server_refuses_it():
+    refusal = b"HTTP/1.1 422 No\r\nContent-Length: 10\r\n\r\nignore_eos"
+    with scripted(
+        lambda sock, _, body: sock.sendall(
+            refusal if b"ignore_eos" in body else reply(event("a", "stop"))
+        )
+    ) as where:
+        done = seatrial("load", where, "--model", "m", "--tokenizer", "words", *SMALL)
+    assert (done.json["metrics"]["requests.ok"], "refuses ignore_eos" in done.stderr) == (6, True)
+
+
 def test_load_counts_broken_streams_as_failures():
     with scripted(lambda sock, *_: sock.sendall(reply(event("a")))) as where:
         done = seatrial("load", where, "--model", "m", "--tokenizer", "words", *SMALL)

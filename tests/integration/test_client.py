@@ -110,6 +110,25 @@ def test_a_server_that_closes_each_connection():
         assert [row["error"] for row in send(where, requests=3)] == [None] * 3
 
 
+def test_a_server_that_hangs_up_on_a_kept_connection_costs_one_counted_retry():
+    served = set()
+
+    def answer(sock, *_):
+        if sock in served:
+            return False
+        served.add(sock)
+        return sock.sendall(ANSWER)
+
+    with scripted(answer) as where:
+        rows = send(where, requests=4)
+    assert [(row["error"], row["retries"]) for row in rows] == [
+        (None, 0),
+        (None, 1),
+        (None, 0),
+        (None, 0),
+    ]
+
+
 def test_a_prompt_larger_than_the_socket_buffer_and_an_api_key(monkeypatch):
     monkeypatch.setenv("SEATRIAL_API_KEY", "sesame")
     seen = []

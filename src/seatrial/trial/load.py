@@ -49,6 +49,10 @@ def run(
     for level in levels:
         salt = secrets.randbits(64) if workload.fresh else workload.seed
         curve[level] = _measure(Job(audience, workload, level, salt), progress)
+        if not curve[level].totals["ok"] and any("ignore_eos" in it for it in curve[level].errors):
+            progress("The server refuses ignore_eos. Trying without, so answers may end early.")
+            workload = workload.model_copy(update={"body": workload.body | {"ignore_eos": None}})
+            curve[level] = _measure(Job(audience, workload, level, salt), progress)
         more = search and level == levels[-1] and sweep.next_level(curve, bool(workload.slo))
         if more and (more.concurrency or 0) <= workload.requests:
             levels.append(more)

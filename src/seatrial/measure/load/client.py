@@ -54,6 +54,7 @@ class Client:
         self._open: dict[int, Connection] = {}
         self._idle: list[dict[Connection, None]] = [{} for _ in endpoints]
         self._busy: dict[Connection, tuple[Stream, Call, float]] = {}  # By deadline, the third.
+        self._closes: set[int] = set()  # Endpoints whose connections are not to be used twice.
         self._ready: deque[Call] = deque()  # Written, and waiting for a vacancy.
         self._vacancies: deque[float] = deque()
         self._due: list[tuple[float, int, Call, float | None]] = []  # With when its clock started.
@@ -241,20 +242,22 @@ class Client:
 
     def _finish(self, connection: Connection, at: float) -> None:
         stream, call, _ = self._busy.pop(connection)
-        if stream.reusable and not connection.unsent:
+        # llama.cpp offers to keep a connection, and closes it. One such loss is retried for free.
+        stale = connection.used and stream.lost_unanswered
+        if stale:
+            self._closes.add(connection.endpoint)
+        if stream.reusable and not connection.unsent and connection.endpoint not in self._closes:
+            connection.used = True
             self._idle[connection.endpoint][connection] = None
         else:
             self._drop(connection)
         self._last_end = max(self._last_end, at)
         if stream.record.error:
             self.stall = max(self.stall, at - self._last_token)
-            if (
-                stream.status in _RETRIED
-                and call.record.retries < self._retries
-                and not self.stopped
-            ):
+            allowed = stream.status in _RETRIED and call.record.retries < self._retries
+            if (stale or allowed) and not self.stopped:
                 call.record.retries += 1
-                self._push(at + 0.05 * 2**call.record.retries, call, stream.sent_at)
+                self._push(at + 0.05 * 2**call.record.retries * (not stale), call, stream.sent_at)
                 return
         self._finished(stream)
         if call.follow:

@@ -41,7 +41,7 @@ class Connection:
 
     def __init__(self, address: Address, endpoint: int, poller: select.epoll) -> None:
         self.endpoint = endpoint
-        self.established = False
+        self.established = self.used = False
         self.unsent = memoryview(b"")
         self._sock = socket.socket(address.family)
         self._sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

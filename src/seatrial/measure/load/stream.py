@@ -120,6 +120,11 @@ class Stream:
         record.latency, self.last_token = arrived - self.sent_at, arrived
         return True
 
+    @property
+    def lost_unanswered(self) -> bool:
+        lost = (self.record.error or "").startswith(("cut", "connection"))
+        return lost and not (self.status or self._header_bytes)
+
     def closed(self) -> None:
         """The server hung up, which is how a reply with no framing ends."""
         self._end()
