@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.cli import COMMAND, seatrial, wait_for
+from support.cli import COMMAND, journal, seatrial, trial, verdict, wait_for
+from support.plans import plan, soak
 from tokenizers import Tokenizer
 
 from seatrial import hub
@@ -109,12 +110,23 @@ def counters(where):
     return totals
 
 
-def test_vllm_counts_what_we_count():
+def test_vllm_counts_what_we_count(disk):
     command = f"{needs('SEATRIAL_VLLM_PYTHON')} -m vllm.entrypoints.cli.main serve {hub.folder(MODEL)} --served-model-name {MODEL}"
     command += " --host 127.0.0.1 --port PORT --dtype float32 --max-model-len 2048 --enforce-eager --enable-prompt-tokens-details"
-    with server(command, VLLM_CPU_KVCACHE_SPACE="1", VLLM_CPU_OMP_THREADS_BIND="nobind") as where:
+    with server(
+        command,
+        VLLM_SERVER_DEV_MODE="1",
+        VLLM_CPU_KVCACHE_SPACE="1",
+        VLLM_CPU_OMP_THREADS_BIND="nobind",
+    ) as where:
         load(where, "--api", "chat", "--turns", 2, "--requests", 2)
         load(where, "--no-stream", "--requests", 2)
+        content = plan(soak("error_rate == 0", workloads=["restore"]), arms={"only": {}})
+        content |= {"engine": {"url": str(where)}, "model": MODEL, "tokenizer": MODEL}
+        metrics = trial(disk, content).json["metrics"]
+        assert verdict(disk)["verdict"] == "pass"
+        assert metrics["restore.hit_rate"] == 0 < metrics["restore.warm.hit_rate"]
+        assert len(journal(disk, "run")[0]["first_logprobs"]["0"]) == 5
         before = counters(where)
         ours = load(where, "--input-tokens", 400, "--hit-rate", "70%")
         theirs = {
