@@ -124,6 +124,7 @@ def test_output_that_cannot_be_trusted_is_refused(tmp_path, text, cause):
 
 def test_one_card_without_a_value_makes_the_metric_unknown():
     second = BOX.format("", "").replace("AB", "AC").replace("10MiB / 2048MiB", "ERR!")
+    second = second.replace("| 3 ", "| 4 ")
     values = inventory.tally(read(f"{CARDS['Iluvatar']}\n{second}")).values
     assert (values["accelerators.count"], "accelerators.memory" in values) == (2, False)
 
@@ -242,3 +243,9 @@ def test_real_pfc_and_sysfs(samples, tmp_path):
     found = host.inspect(root=tmp_path)
     assert (found.rdma[0].speed, found.rdma[0].link_layer) == (50e9, "InfiniBand")
     assert not [it for it in audit.findings(found) if it.status == "fail"]
+
+
+@pytest.mark.parametrize("text", [CARDS["AMD"], CARDS["Enflame"], "CA 'a'\n Port 1:"])
+def test_two_outputs_in_a_file_are_not_counted_twice(text):
+    with pytest.raises(BadInput, match="twice"):
+        outputs.parse(f"{text}\n{text}")

@@ -1,6 +1,7 @@
 """Recognises each tool's output by its content, and joins what they say into one inventory."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ _TEXT_READERS: list[Callable[[str], Host | None]] = [
     tables.read,
 ]
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError, ParseError)
+_APART = "Save each command's output in a file of its own"
 _SUPPORTED = (
     "Seatrial reads nvidia-smi -q -x, amd-smi static or metric, rocm-smi --json, npu-smi info, the "
     "plain table of other vendors' tools, and more: docs/hardware.md lists them all, and shows "
@@ -91,6 +93,10 @@ def parse(text: str, name: str = "") -> Host:
         found = found or amd.amd_smi_text(text) or network.pfc(text, name)
     if not found:
         raise BadInput("this is not the whole output of a tool that Seatrial knows")
+    names = [f"card {it.id}" for it in found.accelerators or []]
+    names += [f"port {it.name}" for it in found.rdma or []]
+    if twice := [device for device, count in Counter(names).items() if count > 1]:
+        raise BadInput(f"it lists {twice[0]} twice. {_APART}")
     return found
 
 
