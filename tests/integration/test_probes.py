@@ -177,6 +177,7 @@ def test_a_command_is_a_probe(place):
     [
         ("echo '{\"a\": 1}'; exit 3", "exited with 3"),
         ("echo 1", "no JSON object"),
+        ("echo '{\"a\": 0}'; echo '{\"a\": 9}'", "several JSON objects"),
         ("while :; do :; done", "no answer in 0.5 s"),
         *(
             (f"echo '{{\"a\": {it}}}'", 'for "a"')

@@ -249,3 +249,9 @@ def test_real_pfc_and_sysfs(samples, tmp_path):
 def test_two_outputs_in_a_file_are_not_counted_twice(text):
     with pytest.raises(BadInput, match="twice"):
         outputs.parse(f"{text}\n{text}")
+
+
+def test_the_first_of_several_documents_does_not_stand_for_all():
+    logs = [json.dumps({"critical_warning": it, "media_errors": 0}, indent=1) for it in (0, 4)]
+    with pytest.raises(BadInput, match="several JSON"):
+        outputs.parse("\n".join(logs))

@@ -105,10 +105,21 @@ def _text(file: IO[bytes]) -> str:
 
 def json_in(text: str) -> Any:
     """The JSON that starts a line, whatever warnings surround it, or None."""
-    for start in list(re.finditer(r"^(?:\{|\[\s*[{\[])", text.strip(), re.M))[:10]:
+    return _first_json(text)[0]
+
+
+def several_json(text: str) -> bool:
+    """Whether more follows the first, which alone would then stand for all."""
+    return json_in(_first_json(text)[1]) is not None
+
+
+def _first_json(text: str) -> tuple[Any, str]:
+    text = text.strip()
+    for start in list(re.finditer(r"^(?:\{|\[\s*[{\[])", text, re.M))[:10]:
         with suppress(ValueError, RecursionError):
-            return json.JSONDecoder().raw_decode(text.strip(), start.start())[0]
-    return None
+            value, end = json.JSONDecoder().raw_decode(text, start.start())
+            return value, text[end:]
+    return None, ""
 
 
 def number(value: object, scale: float = 1) -> float | None:

@@ -85,6 +85,8 @@ def combine(found: capture.Capture) -> Host:
 def parse(text: str, name: str = "") -> Host:
     """`name` tells which device is meant where the output does not say."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", text).replace("\xa0", " ")
+    if tools.several_json(text):
+        raise BadInput(f"it holds several JSON documents. {_APART}")
     if (value := tools.json_in(text)) is not None:
         found = next(filter(None, (read(value) for read in _JSON_READERS)), None)
         found = found or nvme.smart_log(value, name)

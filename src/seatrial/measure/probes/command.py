@@ -17,6 +17,8 @@ def run(settings: Settings, place: Place) -> ProbeResult:
     )
     if not isinstance(report := tools.json_in(text), dict):
         raise BadInput('The command printed no JSON object, such as {"bandwidth": 1.1e9}.')
+    if tools.several_json(text):
+        raise BadInput("The command printed several JSON objects. Send all but one to stderr.")
     values = {}
     for name in settings.metrics:
         value = _find(report, name)
