@@ -255,3 +255,11 @@ def test_the_first_of_several_documents_does_not_stand_for_all():
     logs = [json.dumps({"critical_warning": it, "media_errors": 0}, indent=1) for it in (0, 4)]
     with pytest.raises(BadInput, match="several JSON"):
         outputs.parse("\n".join(logs))
+
+
+@pytest.mark.parametrize(("health", "address"), [("Critical", "NA"), ("UNKNOWN", "0000:AA:00.0")])
+def test_a_dead_ascend_chip_fails_the_audit(health, address):
+    dead = f"| 2 Z9 | {health} | NA NA 0 / 0 |\n| 0 0 | {address} | NA 0 / 0 |"
+    values = inventory.tally(read(CARDS["Huawei"].replace("\n", f"\n{dead}\n", 1))).values
+    assert (values["accelerators.count"], values["audit.failures"]) == (2, 1)
+    assert "accelerators.memory" not in values

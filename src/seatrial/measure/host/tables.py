@@ -91,4 +91,6 @@ def _card(vendor: str, row: dict[str, str]) -> Accelerator:
     )
     for name in _TEXTS:
         setattr(card, name.lower(), word(row.get(name)))
+    if row.get("HEALTH", "").lower().startswith("unknown"):  # Said of a card that does not answer.
+        card.health = row["HEALTH"]
     return card
