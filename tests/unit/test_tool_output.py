@@ -263,3 +263,18 @@ def test_a_dead_ascend_chip_fails_the_audit(health, address):
     values = inventory.tally(read(CARDS["Huawei"].replace("\n", f"\n{dead}\n", 1))).values
     assert (values["accelerators.count"], values["audit.failures"]) == (2, 1)
     assert "accelerators.memory" not in values
+
+
+@pytest.mark.parametrize(
+    ("before", "added"),
+    [
+        ("<gpu ", "<attached_gpus>2</attached_gpus>"),
+        (
+            "</gpu>",
+            "<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>",
+        ),
+    ],
+)
+def test_an_nvidia_card_that_is_lost_or_worn_out_fails_the_audit(before, added):
+    found = read(CARDS["NVIDIA"].replace(before, added + before))
+    assert inventory.tally(found).values["audit.failures"] == 1

@@ -122,6 +122,8 @@ class Host(Struct, kw_only=True):
     numa: dict[str, str] | None = None
     """The cores of each node."""
     accelerators: list[Accelerator] | None = None
+    cards_attached: int | None = None
+    """How many the driver counts, where its tool says so apart from listing them."""
     topology: dict[str, dict[str, str]] | None = None
     """How each card reaches each other, in the vendor's words."""
     card_links: list[CardLink] | None = None

@@ -27,6 +27,12 @@ def cards(host: Host) -> Findings:
         if card.health and card.health.lower() not in _HEALTHY:
             yield Finding("fail", f'Card {card.id} gives its health as "{card.health}".', _RESEAT)
     yield from unchecked("Health", [f"card {it.id}" for it in listed if not it.health])
+    if (host.cards_attached or 0) > len(listed):
+        yield Finding(
+            "fail",
+            f"The driver counts {host.cards_attached} cards, and describes {len(listed)}.",
+            "Look for its errors in dmesg. If the tool was asked about one card, ask about all.",
+        )
     on_bus = [link for link in host.links or [] if link.role == "accelerator"]
     addresses = {card.address for card in listed}
     if len(on_bus) > len(listed):

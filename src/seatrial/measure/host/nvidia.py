@@ -30,8 +30,7 @@ def xml(text: str) -> Host | None:
         raise BadInput("this is nvidia-smi's XML, but it lists no card")
     host = Host(accelerators=[_card(str(at), gpu, driver) for at, gpu in enumerate(gpus)])
     host.links = [_link(gpu) for gpu in gpus]
-    if (attached := whole(log.findtext("attached_gpus"))) and attached != len(gpus):
-        host.unread["nvidia-smi"] = f"it counts {attached} cards, and describes {len(gpus)}"
+    host.cards_attached = whole(log.findtext("attached_gpus"))
     return host
 
 
@@ -50,6 +49,7 @@ def _card(name: str, gpu: ElementTree.Element, driver: str | None) -> Accelerato
     }
     reset = word(gpu.findtext("gpu_reset_status/reset_required"))
     action = word(gpu.findtext("gpu_recovery_action"))
+    rows = [gpu.findtext(f"remapped_rows/remapped_row_{it}") for it in ("pending", "failure")]
     return Accelerator(
         vendor="NVIDIA",
         id=name,
@@ -57,7 +57,8 @@ def _card(name: str, gpu: ElementTree.Element, driver: str | None) -> Accelerato
         driver=driver,
         address=pci.address(gpu.get("id")),
         firmware=word(gpu.findtext("vbios_version")),
-        health={"None": "OK"}.get(action or "", action)
+        health=("row remapping pending or failed" if "Yes" in rows else None)
+        or {"None": "OK"}.get(action or "", action)
         or {"No": "OK", "Yes": "reset required"}.get(reset or ""),
         memory=whole(gpu.findtext("fb_memory_usage/total"), 1 << 20),
         memory_used=whole(gpu.findtext("fb_memory_usage/used"), 1 << 20),
