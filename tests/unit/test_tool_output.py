@@ -278,3 +278,17 @@ def test_a_dead_ascend_chip_fails_the_audit(health, address):
 def test_an_nvidia_card_that_is_lost_or_worn_out_fails_the_audit(before, added):
     found = read(CARDS["NVIDIA"].replace(before, added + before))
     assert inventory.tally(found).values["audit.failures"] == 1
+
+
+@pytest.mark.parametrize(
+    ("texts", "wrong"),
+    [
+        (["GPU 0: Z (UUID: a)\n Link 0: 25 GB/s\nGPU 1: Z (UUID: b)"], 1),
+        (["GPU 0: Z (UUID: a)\n Link 0: 25 GB/s\n Link 1: <inactive>"], 1),
+        (['[{"gpu": 0, "link_status": ["X", "U"]}, {"gpu": 1, "link_status": ["X", "X"]}]'], 1),
+        (['[{"gpu": 0, "link_status": ["U"]}]', '{"card0": {}, "card1": {}}'], None),
+    ],
+)
+def test_a_card_that_is_cut_off_does_not_pass_on_the_others_links(texts, wrong):
+    found = outputs.combine(capture.Capture({str(at): it for at, it in enumerate(texts)}))
+    assert inventory.tally(found).values.get("audit.card_links") == wrong

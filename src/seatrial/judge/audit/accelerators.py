@@ -103,7 +103,7 @@ def card_links(host: Host) -> Findings:
     fastest = max((port.bandwidth or 0 for port in ports), default=0)
     for card, count in working.items():
         own = [port for port in ports if port.card == card]
-        if count < len(own) and working.keys() != {card}:
+        if count < len(own) and (count or working.keys() != {card}):
             # Boards that were never bridged have every link down, and that may be as ordered.
             evidence = f"Card {card} has {len(own) - count} of its links down, and {count} up."
             yield Finding("fail" if any(working.values()) else "warn", evidence, fix)
@@ -111,3 +111,6 @@ def card_links(host: Host) -> Findings:
             (it.bandwidth or fastest) < fastest for it in own
         ):
             yield Finding("fail", f"Card {card} has fewer or slower links than another.", fix)
+    for described in (len(direct), len(working)):
+        if 0 < described < (total := len(host.accelerators or [])):
+            yield Finding("unchecked", f"The links of only {described} of {total} cards are known.")

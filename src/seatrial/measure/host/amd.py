@@ -77,6 +77,8 @@ def xgmi(value: Any) -> Host | None:
                 visit(child)
 
     visit(value)
+    if any(found.values()):  # Beside cards that have links, one with none is cut off.
+        found = {card: ports or [CardLink(card, False)] for card, ports in found.items()}
     return Host(card_links=[it for ports in found.values() for it in ports]) if found else None
 
 

@@ -94,7 +94,9 @@ def nvlink(text: str) -> Host | None:
         for state in re.findall(r"Link \d+: (.*)", body) or re.findall(r"links are (in)", body):
             bandwidth = number(state, 1e9)
             found.append(CardLink(card, bool(bandwidth), bandwidth))
-    return Host(card_links=found) if found else None
+    linked = {it.card for it in found}
+    silent = [CardLink(card, False) for card in parts[::2] if card not in linked]
+    return Host(card_links=found + silent) if found else None
 
 
 def gdscheck(text: str) -> Host | None:
