@@ -292,3 +292,9 @@ def test_an_nvidia_card_that_is_lost_or_worn_out_fails_the_audit(before, added):
 def test_a_card_that_is_cut_off_does_not_pass_on_the_others_links(texts, wrong):
     found = outputs.combine(capture.Capture({str(at): it for at, it in enumerate(texts)}))
     assert inventory.tally(found).values.get("audit.card_links") == wrong
+
+
+def test_a_link_of_unknown_kind_is_no_peer():
+    text = '{"system": {"(Topology) Link type between DRM devices 0 and 1": "XXXX"}}'
+    values = inventory.tally(read(text)).values
+    assert not {"accelerators.peers", "audit.card_links"} & values.keys()

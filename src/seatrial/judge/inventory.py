@@ -48,6 +48,7 @@ def _cards(host: Host) -> _Values:
     on_the_way = own + [links[it] for link in own if link for it in link.above if it in links]
     working = list(accelerators.working_links(host).values())
     peers = [len(accelerators.peers(row)) for row in (host.topology or {}).values()]
+    matrix_is_whole = len(peers) >= len(cards) and not accelerators.unknown_links(host)
     found: _Values = {
         "count": None if host.accelerators is None else len(cards),
         "memory": over_all(min, [card.memory or None for card in cards]),
@@ -56,7 +57,7 @@ def _cards(host: Host) -> _Values:
         "power_limit": over_all(min, [card.power_limit for card in cards]),
         "pcie_width": over_all(min, [link.width if link else None for link in on_the_way]),
         "pcie_speed": over_all(min, [link.speed if link else None for link in on_the_way]),
-        "peers": over_all(min, peers) if len(peers) >= len(cards) else None,
+        "peers": over_all(min, peers) if matrix_is_whole else None,
         "links": over_all(min, working) if len(working) >= len(cards) else None,
         "link_bandwidth": over_all(min, [it.bandwidth for it in host.card_links or [] if it.up]),
     }

@@ -1,19 +1,27 @@
 """Rules on the cards and the links between them."""
 
+import re
 from collections import Counter
 
 from seatrial.evidence.host import Host
 from seatrial.judge.audit.finding import Finding, Findings, some, unchecked
 
 _HEALTHY = {"ok", "available", "normal", "good", "healthy"}
-_THROUGH_PCIE = {"SYS", "NODE", "PHB", "PXB", "PIX", "PCIE", "SOC", "ETH", "NA", "N/A"}
+_THROUGH_PCIE = {"SYS", "NODE", "PHB", "PXB", "PIX", "PCIE", "SOC", "ETH"}
+_DIRECT = re.compile(r"NV\d+|XGMI|HCCS(_SW)?|SIO|MX", re.I)
 _MEMORY_TOLERANCE = 0.02  # Like cards reserve slightly different amounts.
 _RESEAT = "Reset it, and if that does not help have it reseated or replaced."
 
 
 def peers(row: dict[str, str]) -> list[str]:
     """The kinds of a card's direct connections to others."""
-    return sorted(kind for kind in row.values() if kind.upper() not in _THROUGH_PCIE)
+    return sorted(kind for kind in row.values() if _DIRECT.fullmatch(kind))
+
+
+def unknown_links(host: Host) -> list[str]:
+    """Words of the matrix that name no known connection, such as rocm-smi's XXXX."""
+    kinds = {kind for row in (host.topology or {}).values() for kind in row.values()}
+    return sorted(it for it in kinds if not (_DIRECT.fullmatch(it) or it.upper() in _THROUGH_PCIE))
 
 
 def working_links(host: Host) -> dict[str, int]:
@@ -99,6 +107,7 @@ def card_links(host: Host) -> Findings:
             if tuple(kinds) != usual:
                 has, rest = (" ".join(it) or "no direct links" for it in (kinds, usual))
                 yield Finding("fail", f"Card {card} has {has}, and most have {rest}.", fix)
+    yield from unchecked("The kind of link", unknown_links(host))
     ports, working = host.card_links or [], working_links(host)
     fastest = max((port.bandwidth or 0 for port in ports), default=0)
     for card, count in working.items():
