@@ -298,3 +298,11 @@ def test_a_link_of_unknown_kind_is_no_peer():
     text = '{"system": {"(Topology) Link type between DRM devices 0 and 1": "XXXX"}}'
     values = inventory.tally(read(text)).values
     assert not {"accelerators.peers", "audit.card_links"} & values.keys()
+
+
+@pytest.mark.parametrize(("name", "count"), [("smart-nvme0", 1), ("smart", None)])
+def test_a_smart_log_is_no_further_drive(name, count):
+    listing = '{"Devices": [{"DevicePath": "/dev/nvme0n1"}]}'
+    saved = {"list": listing, name: '{"critical_warning": 0, "media_errors": 0}'}
+    values = inventory.tally(outputs.combine(capture.Capture(saved))).values
+    assert values.get("drives.count") == count

@@ -1,5 +1,6 @@
 """From an inventory to its metrics."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -82,8 +83,10 @@ def _drives(host: Host) -> _Values:
         else None
         for paths in storage.subsystems(host).values()
     ]
+    # A smart-log does not say whose it is, so unless its file does, it may repeat another drive.
+    may_repeat = len(drives) > 1 and not all(re.fullmatch(r"nvme\d+", it.name) for it in drives)
     return {
-        "drives.count": None if host.drives is None else len(drives),
+        "drives.count": None if host.drives is None or may_repeat else len(drives),
         "drives.capacity": over_all(sum, [drive.capacity for drive in drives]),
         "drives.wear": over_all(max, [drive.wear for drive in drives]),
         "nvmeof.paths": over_all(min, live),
