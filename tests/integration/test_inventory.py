@@ -178,3 +178,9 @@ def test_the_command_judges_saved_output(root):
     assert (done.returncode, "fail: accelerators.count == 8 (2)" in done.stdout) == (1, True)
     done = seatrial("inspect", "--from", tree(root, {"x": "hello"}) / "x", "--json")
     assert (done.returncode, done.json["metrics"]) == (2, {})
+
+
+def test_a_card_that_the_bus_does_not_show_passes_no_pcie_rule(root):
+    found = host.inspect(root=server(root, files={f"{OTHER}/class": "0xff0000"}))
+    rules = {f"audit.{it}" for it in ["pcie_width", "pcie_speed", "numa", "acs", "iommu"]}
+    assert not rules & inventory.tally(found).values.keys()

@@ -40,5 +40,6 @@ def findings(host: Host) -> list[Finding]:
     for rule, needs in RULES.items():
         missing = [_PARTS.get(part, part) for part in needs if getattr(host, part) is None]
         unable = [Finding("unchecked", f"Nothing describes the {part}.") for part in missing]
-        found += [replace(it, rule=rule.__name__) for it in unable or rule(host)]
+        unseen = pcie.unseen(host) if "links" in needs else ()
+        found += [replace(it, rule=rule.__name__) for it in unable or [*rule(host), *unseen]]
     return sorted(found, key=lambda it: ["fail", "warn", "unchecked"].index(it.status))

@@ -23,6 +23,18 @@ def _shortfall(host: Host, link: PcieLink, has: float, port: float | None) -> tu
     return status, "Its slot offers no more. Move it to one that does."
 
 
+def unseen(host: Host) -> Findings:
+    """Cards that a tool lists and the tree lacks, of which no rule here can say anything."""
+    # Less the function, by which alone the partitions of a card differ.
+    slots = {link.address[:-2] for link in _with_role(host, "accelerator")}
+    absent = [
+        f"card {card.id}"
+        for card in host.accelerators or []
+        if not slots or (card.address and card.address[:-2] not in slots)
+    ]
+    yield from unchecked("The place on the bus", absent, "Inspect the host, and not a guest.")
+
+
 def pcie_width(host: Host) -> Findings:
     for link in host.links or []:
         if link.width and link.max_width and link.width < link.max_width:
