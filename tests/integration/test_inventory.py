@@ -184,3 +184,15 @@ def test_a_card_that_the_bus_does_not_show_passes_no_pcie_rule(root):
     found = host.inspect(root=server(root, files={f"{OTHER}/class": "0xff0000"}))
     rules = {f"audit.{it}" for it in ["pcie_width", "pcie_speed", "numa", "acs", "iommu"]}
     assert not rules & inventory.tally(found).values.keys()
+
+
+@pytest.mark.parametrize(("parent", "ports"), [(NIC, 1), (PORT, 2)])
+def test_virtual_functions_are_not_more_ports(root, parent, ports):
+    parent = f"sys/bus/pci/devices/{parent}"
+    tree(server(root), {}, {"sys/class/infiniband/mlx5_0/device": f"sys/bus/pci/devices/{NIC}"})
+    for at in range(1, 4):
+        nic, rdma = f"sys/class/net/eth1v{at}", f"sys/class/infiniband/mlx5_{at}"
+        links = {f"{it}/device/physfn": parent for it in (nic, rdma)}
+        tree(root, {f"{nic}/carrier": "1", f"{rdma}/ports/1/state": "4: ACTIVE"}, links)
+    values = inventory.tally(host.inspect(root=root)).values
+    assert (values["nics.count"], values["rdma.count"]) == (ports, ports)

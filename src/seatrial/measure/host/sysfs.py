@@ -128,8 +128,18 @@ def _links(tree: Tree) -> list[PcieLink]:
     return pci.links(functions)
 
 
+def _physical(tree: Tree, folder: str) -> Iterator[str]:
+    """A virtual function shares its parent's port, so one stands for it only where it is hidden."""
+    names = tree.names(folder)
+    seen = {tree.target(f"{folder}/{name}/device") for name in names}
+    for name in names:
+        if not (parent := tree.target(f"{folder}/{name}/device/physfn")) or parent not in seen:
+            seen.add(parent)
+            yield name
+
+
 def _nics(tree: Tree) -> Iterator[Nic]:
-    for name in tree.names("sys/class/net"):
+    for name in _physical(tree, "sys/class/net"):
         at = f"sys/class/net/{name}"
         if not (device := tree.target(f"{at}/device")):
             continue  # Loopback, bridges and tunnels.
@@ -151,7 +161,7 @@ def _nics(tree: Tree) -> Iterator[Nic]:
 
 
 def rdma(tree: Tree) -> Iterator[RdmaPort]:
-    for name in tree.names("sys/class/infiniband"):
+    for name in _physical(tree, "sys/class/infiniband"):
         device = f"sys/class/infiniband/{name}"
         for port in tree.names(f"{device}/ports"):
             at = f"{device}/ports/{port}"
