@@ -230,3 +230,15 @@ def test_real_fio(samples, name, size, seconds, p99):
 )
 def test_real_benchmarks(samples, read, name, expected):
     assert read(next(samples.glob(f"host/{name}")).read_text()) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("address", ["LID 0x0{} QPN 0x1", "LID 0000 QPN 0x1\n GID: 255:255:0{}"])
+def test_an_rdma_port_that_talks_to_itself_is_refused(place, address):
+    def against(far):
+        ends = f" local address: {address.format(1)}\n remote address: {address.format(far)}"
+        tool(place.folder, "ib_write_bw", prints(f"{ends}\n{PERFTEST}"))
+        return probes.run(settings("network", host="a", transport="rdma", device="absent"), place)
+
+    assert against(2).values == {"bandwidth": 1e10}
+    with pytest.raises(BadInput, match="no link was crossed"):
+        against(1)

@@ -71,6 +71,9 @@ def _rdma(settings: Settings, place: Place) -> ProbeResult:
     server = shlex.join(["ib_write_bw", "-d", "DEVICE", *options.split()])
     way_out = f'Is "{server}" running on {settings.host}? It ends after each probe.'
     values = {"bandwidth": ib_write_bw(printed.require("ib_write_bw", way_out))}
+    if _port(printed.out, "local") & _port(printed.out, "remote"):
+        # The adapter then turns the traffic round itself.
+        raise BadInput(f"{settings.host} is this same port, so no link was crossed. Name another.")
     if (
         before is not None
         and (after := resends(device / "ports/1")) is not None
@@ -78,6 +81,12 @@ def _rdma(settings: Settings, place: Place) -> ProbeResult:
     ):
         values["retransmits"] = after - before
     return ProbeResult("ib_write_bw", values, output=printed.out)
+
+
+def _port(text: str, side: str) -> set[tuple[str, str]]:
+    """Its LID and GID. RoCE has a LID of zero, and InfiniBand need not print a GID."""
+    found = re.findall(rf"{side} address: LID (\w+).*(?:\s+GID: (\S+))?", text)
+    return {(lid, gid) for lid, gid in found if gid or lid != "0000"}
 
 
 def ib_write_bw(text: str) -> float:
