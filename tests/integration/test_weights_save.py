@@ -222,3 +222,9 @@ def test_a_trainer_that_exits_at_once_still_gets_its_checkpoint(folder):
     script = "import torch, seatrial.weights as w; w.save({'a': torch.ones(9_000_000)}, 'last')"
     subprocess.run([sys.executable, "-c", script], cwd=folder, check=True)
     assert weights.load(folder / "last")["a"].sum() == 9_000_000
+
+
+@pytest.mark.parametrize("files", [{"config.json": {"a": 1}}, {"..": ""}])
+def test_a_file_that_could_not_be_written_is_refused_at_the_call(folder, files):
+    with pytest.raises(BadInput, match=r"text or bytes|plain name"):
+        weights.save(layers(1), folder / "a", files=files)

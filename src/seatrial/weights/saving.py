@@ -65,9 +65,11 @@ def save(
     files = dict(files or {})
     if not tensors:
         raise BadInput(f"There are no tensors to save in {path}.")
-    for name in files:
-        if Path(name).name != name or name == manifest.NAME or ".safetensors" in name:
+    for name, content in files.items():
+        if Path(name).name != name or name in ("", "..", manifest.NAME) or ".safetensors" in name:
             raise BadInput(f'"{name}" cannot be a file of a checkpoint. Use another plain name.')
+        if not isinstance(content, str | bytes):
+            raise BadInput(f'"{name}" is a {type(content).__name__}. Give it as text or bytes.')
     with _turn:
         if _latest:
             wait(_latest)
