@@ -257,3 +257,8 @@ def test_a_cache_that_cannot_be_used_costs_only_a_warning(disk, caplog):
     assert [it.levelno for it in caplog.records] == [logging.WARNING]
     with pytest.raises(BadInput, match="Create or mount it"):
         weights.load(disk, cache=disk / "unmounted/models")
+
+
+def test_an_empty_list_of_files_is_not_an_empty_model():
+    with pytest.raises(BadInput, match="is empty"):
+        weights.load([])

@@ -47,7 +47,9 @@ class Shard:
 def find(source: Location | Sequence[Location]) -> list[Shard]:
     """A file, several files, an index, a folder or a hub id. No tensor appears twice."""
     if not isinstance(source, str | os.PathLike):
-        return _distinct(inspect([Path(file) for file in source]))
+        if not (files := [Path(file).expanduser() for file in source]):
+            raise BadInput("The list of files to load is empty. Check the pattern that made it.")
+        return _distinct(inspect(files))
     path = Path(source).expanduser()
     # A mistyped path must not be sent to the hub as the name of a model.
     is_id = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)
