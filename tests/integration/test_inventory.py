@@ -178,3 +178,21 @@ def test_the_command_judges_saved_output(root):
     assert (done.returncode, "fail: accelerators.count == 8 (2)" in done.stdout) == (1, True)
     done = seatrial("inspect", "--from", tree(root, {"x": "hello"}) / "x", "--json")
     assert (done.returncode, done.json["metrics"]) == (2, {})
+
+
+def test_a_card_that_the_bus_does_not_show_passes_no_pcie_rule(root):
+    found = host.inspect(root=server(root, files={f"{OTHER}/class": "0xff0000"}))
+    rules = {f"audit.{it}" for it in ["pcie_width", "pcie_speed", "numa", "acs", "iommu"]}
+    assert not rules & inventory.tally(found).values.keys()
+
+
+@pytest.mark.parametrize(("parent", "ports"), [(NIC, 1), (PORT, 2)])
+def test_virtual_functions_are_not_more_ports(root, parent, ports):
+    parent = f"sys/bus/pci/devices/{parent}"
+    tree(server(root), {}, {"sys/class/infiniband/mlx5_0/device": f"sys/bus/pci/devices/{NIC}"})
+    for at in range(1, 4):
+        nic, rdma = f"sys/class/net/eth1v{at}", f"sys/class/infiniband/mlx5_{at}"
+        links = {f"{it}/device/physfn": parent for it in (nic, rdma)}
+        tree(root, {f"{nic}/carrier": "1", f"{rdma}/ports/1/state": "4: ACTIVE"}, links)
+    values = inventory.tally(host.inspect(root=root)).values
+    assert (values["nics.count"], values["rdma.count"]) == (ports, ports)

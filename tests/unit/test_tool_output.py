@@ -124,6 +124,7 @@ def test_output_that_cannot_be_trusted_is_refused(tmp_path, text, cause):
 
 def test_one_card_without_a_value_makes_the_metric_unknown():
     second = BOX.format("", "").replace("AB", "AC").replace("10MiB / 2048MiB", "ERR!")
+    second = second.replace("| 3 ", "| 4 ")
     values = inventory.tally(read(f"{CARDS['Iluvatar']}\n{second}")).values
     assert (values["accelerators.count"], "accelerators.memory" in values) == (2, False)
 
@@ -242,3 +243,66 @@ def test_real_pfc_and_sysfs(samples, tmp_path):
     found = host.inspect(root=tmp_path)
     assert (found.rdma[0].speed, found.rdma[0].link_layer) == (50e9, "InfiniBand")
     assert not [it for it in audit.findings(found) if it.status == "fail"]
+
+
+@pytest.mark.parametrize("text", [CARDS["AMD"], CARDS["Enflame"], "CA 'a'\n Port 1:"])
+def test_two_outputs_in_a_file_are_not_counted_twice(text):
+    with pytest.raises(BadInput, match="twice"):
+        outputs.parse(f"{text}\n{text}")
+
+
+def test_the_first_of_several_documents_does_not_stand_for_all():
+    logs = [json.dumps({"critical_warning": it, "media_errors": 0}, indent=1) for it in (0, 4)]
+    with pytest.raises(BadInput, match="several JSON"):
+        outputs.parse("\n".join(logs))
+
+
+@pytest.mark.parametrize(("health", "address"), [("Critical", "NA"), ("UNKNOWN", "0000:AA:00.0")])
+def test_a_dead_ascend_chip_fails_the_audit(health, address):
+    dead = f"| 2 Z9 | {health} | NA NA 0 / 0 |\n| 0 0 | {address} | NA 0 / 0 |"
+    values = inventory.tally(read(CARDS["Huawei"].replace("\n", f"\n{dead}\n", 1))).values
+    assert (values["accelerators.count"], values["audit.failures"]) == (2, 1)
+    assert "accelerators.memory" not in values
+
+
+@pytest.mark.parametrize(
+    ("before", "added"),
+    [
+        ("<gpu ", "<attached_gpus>2</attached_gpus>"),
+        (
+            "</gpu>",
+            "<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>",
+        ),
+    ],
+)
+def test_an_nvidia_card_that_is_lost_or_worn_out_fails_the_audit(before, added):
+    found = read(CARDS["NVIDIA"].replace(before, added + before))
+    assert inventory.tally(found).values["audit.failures"] == 1
+
+
+@pytest.mark.parametrize(
+    ("texts", "wrong"),
+    [
+        (["GPU 0: Z (UUID: a)\n Link 0: 25 GB/s\nGPU 1: Z (UUID: b)"], 1),
+        (["GPU 0: Z (UUID: a)\n Link 0: 25 GB/s\n Link 1: <inactive>"], 1),
+        (['[{"gpu": 0, "link_status": ["X", "U"]}, {"gpu": 1, "link_status": ["X", "X"]}]'], 1),
+        (['[{"gpu": 0, "link_status": ["U"]}]', '{"card0": {}, "card1": {}}'], None),
+    ],
+)
+def test_a_card_that_is_cut_off_does_not_pass_on_the_others_links(texts, wrong):
+    found = outputs.combine(capture.Capture({str(at): it for at, it in enumerate(texts)}))
+    assert inventory.tally(found).values.get("audit.card_links") == wrong
+
+
+def test_a_link_of_unknown_kind_is_no_peer():
+    text = '{"system": {"(Topology) Link type between DRM devices 0 and 1": "XXXX"}}'
+    values = inventory.tally(read(text)).values
+    assert not {"accelerators.peers", "audit.card_links"} & values.keys()
+
+
+@pytest.mark.parametrize(("name", "count"), [("smart-nvme0", 1), ("smart", None)])
+def test_a_smart_log_is_no_further_drive(name, count):
+    listing = '{"Devices": [{"DevicePath": "/dev/nvme0n1"}]}'
+    saved = {"list": listing, name: '{"critical_warning": 0, "media_errors": 0}'}
+    values = inventory.tally(outputs.combine(capture.Capture(saved))).values
+    assert values.get("drives.count") == count

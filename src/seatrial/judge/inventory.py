@@ -1,5 +1,6 @@
 """From an inventory to its metrics."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -48,6 +49,7 @@ def _cards(host: Host) -> _Values:
     on_the_way = own + [links[it] for link in own if link for it in link.above if it in links]
     working = list(accelerators.working_links(host).values())
     peers = [len(accelerators.peers(row)) for row in (host.topology or {}).values()]
+    matrix_is_whole = len(peers) >= len(cards) and not accelerators.unknown_links(host)
     found: _Values = {
         "count": None if host.accelerators is None else len(cards),
         "memory": over_all(min, [card.memory or None for card in cards]),
@@ -56,7 +58,7 @@ def _cards(host: Host) -> _Values:
         "power_limit": over_all(min, [card.power_limit for card in cards]),
         "pcie_width": over_all(min, [link.width if link else None for link in on_the_way]),
         "pcie_speed": over_all(min, [link.speed if link else None for link in on_the_way]),
-        "peers": over_all(min, peers) if len(peers) >= len(cards) else None,
+        "peers": over_all(min, peers) if matrix_is_whole else None,
         "links": over_all(min, working) if len(working) >= len(cards) else None,
         "link_bandwidth": over_all(min, [it.bandwidth for it in host.card_links or [] if it.up]),
     }
@@ -81,8 +83,10 @@ def _drives(host: Host) -> _Values:
         else None
         for paths in storage.subsystems(host).values()
     ]
+    # A smart-log does not say whose it is, so unless its file does, it may repeat another drive.
+    may_repeat = len(drives) > 1 and not all(re.fullmatch(r"nvme\d+", it.name) for it in drives)
     return {
-        "drives.count": None if host.drives is None else len(drives),
+        "drives.count": None if host.drives is None or may_repeat else len(drives),
         "drives.capacity": over_all(sum, [drive.capacity for drive in drives]),
         "drives.wear": over_all(max, [drive.wear for drive in drives]),
         "nvmeof.paths": over_all(min, live),
