@@ -34,7 +34,7 @@ def test_a_rejected_arm_is_left_out_of_all_that_follows(disk):
     assert (done.returncode, done.json["gates"][0]["rejected"]) == (0, ["a"])
     assert hooks(disk) == ["+a!", "-a", "+b", "-b"]
     assert journal(disk, "soaked")[0]["turn"]["arm"] == "b"
-    assert 'without "a", which did not pass' in seatrial("verify", disk / "run").stdout
+    assert 'went on without "a", which did not pass' in seatrial("verify", disk / "run").stdout
 
 
 def test_a_machine_that_warms_up_gives_the_later_arm_nothing(disk):

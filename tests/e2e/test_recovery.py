@@ -75,3 +75,15 @@ def test_a_revert_that_failed_stays_owed(disk, options):
     (disk / "fixed").touch()
     assert seatrial("recover", *options).returncode == 0
     assert hooks(disk) == ["apply"] + ["revert"] * (not options)
+
+
+def test_recovery_has_the_variables_of_the_shell_that_ran_the_trial(disk, monkeypatch):
+    monkeypatch.setenv("LOG", "hooks.log")
+    kill(disk, plan(SHORT, candidate={"revert": 'echo revert >> "$LOG"'}))
+    monkeypatch.delenv("LOG")
+    assert (seatrial("recover").returncode, hooks(disk)) == (0, ["apply", "revert"])
+
+
+def test_a_ceiling_that_is_already_broken_cannot_be_resumed_away(disk):
+    kill(disk, content := plan(SHORT | {"require": ["ttft.max <= 1 ms"]}))
+    assert "has its verdict, which stands" in trial(disk, content, "--resume").stderr

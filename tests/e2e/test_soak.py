@@ -4,7 +4,7 @@ import time
 
 import pytest
 from support.cli import has_run, hooks, journal, running, trial, verdict, wait_for
-from support.plans import plan, soak
+from support.plans import CHEAT, plan, soak
 
 
 def with_kernel_log(path):
@@ -79,6 +79,14 @@ def test_an_engine_that_never_recovers_fails(disk):
     content["engine"]["start"] = f"echo $$ > engine.pid; {content['engine']['start']}"
     done = trial(disk, content)
     assert (done.returncode, "did not recover" in done.stderr) == (1, True)
+
+
+def test_a_crash_that_a_supervisor_and_retries_would_hide(disk):
+    content = plan(soak("engine.exits == 0", duration="1h", arm="disk"), env={"CHEAT": "crashes"})
+    content["engine"]["start"] = f"while :; do ({CHEAT}); CHEAT=; done"
+    content["workloads"]["chat"]["retries"] = 9
+    done = trial(disk, content)
+    assert (done.returncode, "something else restarted it" in done.stderr) == (1, True)
 
 
 def test_a_gap_is_not_continuous_hours(disk):

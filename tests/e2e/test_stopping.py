@@ -6,7 +6,7 @@ import socket
 import subprocess
 
 import pytest
-from support import plans
+from support import exporters, plans
 from support.cli import (
     COMMAND,
     has_run,
@@ -173,6 +173,19 @@ def test_a_lost_terminal_does_not_stop_the_rollback(disk):
         process.stdout.close()
         process.terminate()
     assert (hooks(disk), verdict(disk)["verdict"]) == (["apply", "revert"], "invalid")
+
+
+def test_a_check_that_cannot_run_changes_nothing(disk):
+    done = trial(disk, plan(BRIEF, candidate={"check": "no-such-command"}))
+    assert (done.returncode, hooks(disk)) == (2, [])
+
+
+def test_a_hot_card_trips_a_live_limit(disk):
+    page = 'DCGM_FI_DEV_GPU_TEMP{gpu="0"} 97\n'
+    with exporters.serving({"/metrics": lambda: page}) as url:
+        content = plan(ENDLESS, telemetry={"prometheus": {"cards": f"{url}/metrics"}})
+        done = trial(disk, content | {"limits": ["accelerators.temperature <= 90 C"]})
+    assert (done.returncode, "tripped at 97" in done.stderr) == (1, True)
 
 
 def test_a_revert_that_does_nothing_is_caught_by_the_check(disk):

@@ -18,7 +18,7 @@ from seatrial.errors import BadInput
 from seatrial.evidence.requests import Request
 from seatrial.measure.load import calls, clock, crew, endpoint, prompts, workloads
 from seatrial.measure.load.client import Client
-from seatrial.plan.workloads import Level, Restore, Synthetic
+from seatrial.plan.workloads import Level, Restore, Synthetic, Trace
 
 WORDS = prompts.vocabulary(prompts.WORDS)
 ANSWER = reply(event("a", "length"))
@@ -218,6 +218,16 @@ def test_retries_are_counted_and_timed_from_the_first_try(status, retries, error
         [row] = send(where, retries=3)
     assert (row["retries"], row["error"]) == (retries, error)
     assert error or row["ttft"] > 0.3
+
+
+def test_an_error_does_not_quote_a_real_persons_words(tmp_path):
+    said = [{"from": "human", "value": "my secret"}, {"from": "gpt", "value": "ok"}]
+    (tmp_path / "t.json").write_text(json.dumps([{"conversations": said}]))
+    with recording([], b"HTTP/1.1 400 No\r\nContent-Length: 9\r\n\r\nmy secret") as where:
+        [row] = run(
+            replace(job(where), workload=Trace(file=str(tmp_path / "t.json"), concurrency=1))
+        )
+    assert row["error"] == "HTTP 400"
 
 
 def test_several_processes_share_one_workload():

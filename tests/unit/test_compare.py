@@ -41,8 +41,7 @@ def test_one_table_however_it_is_saved(judge, text):
         (CLEAN + "new,0.5", "invalid"),
         (CLEAN.replace("0.52", ""), "invalid"),
         (
-            CLEAN.replace("p50", "p50,error_rate").replace("0.52", "0.52,30%")
-            + "old,1,20%\nnew,0.5,0",
+            "arm,ttft.p50,error_rate\n" + "old,1,20%\nnew,0.5,0\n" * 3,
             "invalid",
         ),
         ("arm,ttft.p50,error_rate\n" + "old,1,0\nnew,0.5,5%\n" * 3, "fail"),
@@ -69,6 +68,10 @@ def test_a_third_arm_shows_the_total(judge):
         (CLEAN + ",0.5", "runs.csv:8: this row names no arm"),
         (CLEAN + "new,2 GB", "runs.csv:8: .* is not a time"),
         ("arm,ttft.p50\nold,1", "a comparison needs two"),
+        (CLEAN + "#N/A,#DIV/0!", "runs.csv:8: "),
+        ("run,arm,ttft.p50\n1,old,1\nMean,old,1", 'marked "mean" is not a run'),
+        ("arm,ttft.p50,error_rate\nold,1,0\nold,1,0\nnew,1,40%\nnew,1,", "and some do not"),
+        ("arm,ttft.p50,requests.failed\nold,1,0\nnew,1,400", 'Give "requests.ok"'),
         ("a,b\n1,2", 'a header with a column "arm"'),
         ('{"hello": 1}', "is not a result of"),
         ('{"aiperf_version": 1}', "not laid out as"),
@@ -81,10 +84,11 @@ def test_bad_files_are_named(judge, text, message):
         judge(text)
 
 
-def vllm(path, ttft, failed=0):
+def vllm(path, ttft, failed=0, **more):
     path.parent.mkdir(exist_ok=True)
     summary = {"num_prompts": 100, "completed": 100 - failed, "failed": failed, "duration": 9}
     summary |= {"output_throughput": 50, "request_throughput": 5}
+    summary |= {"total_input_tokens": 9000, "total_output_tokens": 900} | more
     path.write_text(json.dumps(summary | {"median_ttft_ms": ttft, "p99_ttft_ms": ttft}))
     return str(path)
 
@@ -97,6 +101,35 @@ def test_files_group_by_folder_and_failures_reach_the_tail(tmp_path):
     assert [result.verdict for result in results] == ["pass", "fail", "pass"]
     with pytest.raises(BadInput, match="given twice"):
         compare([f"a={old[0]}", f"a={old[0]}", f"b={new[0]}"], QUARTER, [])
+
+
+def test_runs_at_other_levels_or_sizes_do_not_pair_up(tmp_path):
+    def verdict(old, new):
+        files = [vllm(tmp_path / f"old/{n}.json", 900 + n, **old(n)) for n in range(3)]
+        return compare(
+            files + [vllm(tmp_path / f"new/{n}.json", 9, **new(n)) for n in range(3)], QUARTER, []
+        ).verdict
+
+    def sweep(n):
+        return {"max_concurrency": 2**n}
+
+    assert verdict(sweep, sweep) == "inconclusive"
+    assert verdict(lambda _: sweep(6), lambda _: sweep(0)) == "invalid"
+    with pytest.raises(BadInput, match="unequal work"):
+        verdict(sweep, lambda n: sweep(n) | {"total_input_tokens": 90})
+
+
+@pytest.mark.parametrize(
+    ("metric", "rows", "criterion", "verdict"),
+    [
+        ("ttft.max", ["1", "1", "3.5"], "ttft.max <= 2 s", "fail"),
+        ("ttft.p99,requests.ok", ["1,5"] * 3, "ttft.p99 <= 2 s", "inconclusive"),
+        ("ttft.p50,requests.ok", ["0,0"] * 3, "ttft.p50 <= 2 s", "invalid"),
+    ],
+)
+def test_summaries_are_held_to_the_same_rules(judge, metric, rows, criterion, verdict):
+    text = f"arm,{metric}\n" + "".join(f"old,{row}\nnew,{row}\n" for row in rows)
+    assert judge(text, [criterion]).verdict == verdict
 
 
 def test_the_published_480b_table_decides_nothing(samples):
@@ -114,7 +147,10 @@ def test_real_result_files_agree_with_their_own_summaries(samples):
     names = {"v": "vllm-0.32.0_bench_serve.json", "r": "aiperf-0.13.0_profile_export.jsonl"}
     names["s"] = "aiperf-0.13.0_profile_export_aiperf.json"
     given = [f"{arm}={samples}/results/{name}" for arm, name in names.items()]
-    found = compare(given, ["error_rate == 0"], []).metrics
+    with pytest.raises(BadInput, match="unequal work"):
+        compare(given, ["error_rate == 0"], [])
+    found = compare(given[1:], ["error_rate == 0"], []).metrics
+    found |= compare([given[0], f"w{given[0][1:]}"], ["error_rate == 0"], []).metrics
     assert (found["v.ttft.p50"], found["v.throughput"]) == pytest.approx((0.2049496, 46.26547))
     for name in ["ttft.p50", "itl.p99", "tpot.p50", "latency.p90", "requests.ok"]:
         assert found[f"r.{name}"] == pytest.approx(found[f"s.{name}"], rel=1e-4)

@@ -102,6 +102,7 @@ def test_extra_body_fields_keep_their_types(read):
         (plans.soak("tpot.p50 <= 1 s"), {"output_tokens": 1}, "two tokens or more"),
         (plans.soak("itl.p50 <= 1 s"), {"stream": False}, "streamed answers"),
         (plans.soak("faults == 0"), {"concurrency": 64}, "cannot reach a concurrency of 64"),
+        (plans.soak("faults == 0"), {"stream": False, "slo": {"tpot": "1s"}}, "not streamed"),
         (plans.soak("faults == 0"), {"rate": 5}, "only one of"),
         (plans.soak("faults == 0"), {"burst": 5}, 'shape a "rate"'),
         (plans.soak("faults == 0"), {"mix": [{"weight": 2}]}, "belongs in each of its parts"),
@@ -125,6 +126,25 @@ def test_a_soak_that_could_not_be_judged_is_refused(tmp_path, gate, chat, messag
     content = plans.plan(gate)
     content["workloads"]["chat"] |= chat
     with pytest.raises(BadInput, match=message):
+        reader.read(plans.write(tmp_path, content))
+
+
+def test_only_the_first_comparison_may_drop_an_arm(tmp_path):
+    content = plans.plan(plans.compare(), plans.compare(name="again", on_failure="continue"))
+    with pytest.raises(BadInput, match="may rest on an arm"):
+        reader.read(plans.write(tmp_path, content))
+
+
+def test_a_plan_pins_its_trace(tmp_path):
+    (tmp_path / "t.csv").write_text("isl,osl\n30000,1\n")
+    content = plans.plan(
+        plans.soak("faults == 0"), workloads={"chat": {"kind": "trace", "file": "t.csv"}}
+    )
+    content["workloads"]["chat"]["sha256"] = (
+        reader.read(plans.write(tmp_path, content)).plan.workloads["chat"].sha256
+    )
+    (tmp_path / "t.csv").write_text("isl,osl\n20,1\n")
+    with pytest.raises(BadInput, match="is not the trace"):
         reader.read(plans.write(tmp_path, content))
 
 

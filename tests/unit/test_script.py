@@ -82,6 +82,12 @@ def test_a_restored_prompt_ends_by_quoting_itself_from_different_depths():
     assert all(0.03 < later - earlier < 0.3 for earlier, later in pairwise(depths))
 
 
+def test_a_rate_that_a_few_requests_never_reached_is_not_within_the_slo():
+    burst = of_requests(requests.table([requests.Request(0, 0, 1, 1)] * 4), Slo(ttft=2), seconds=1)
+    curve = {Level("r", 100): burst}
+    assert sweep.highest_within_slo(curve) is sweep.next_level(curve, has_slo=True) is None
+
+
 def test_block_hashes_become_prompts_with_the_same_sharing(tmp_path):
     rows = [(0, 40, [1, 2, 3]), (500, 50, [1, 2, 4, 5]), (900, 20, [6, 2])]
     lines = (

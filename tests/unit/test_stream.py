@@ -52,6 +52,11 @@ def test_the_short_cut_gives_what_the_parser_gives(kinds):
     assert read(*pieces) == plain.record
 
 
+def test_a_chunk_whose_end_comes_with_the_next_is_left_to_the_parser():
+    token = chunk(event("a"))
+    assert read(HEAD, token[:-2], b"\r\n" + token, chunk(event("", "stop")), END).error is None
+
+
 def test_tokens_that_share_a_read_carry_the_doubt():
     record = read(HEAD, chunk(event("a") + event("b")), chunk(event("c", "stop")), END)
     assert (record.ttft_lag, record.read_lag) == (0.5, 0.5)

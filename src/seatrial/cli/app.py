@@ -1,5 +1,6 @@
 """The `seatrial` command. Each command imports what it needs, so that help is instant."""
 
+import io
 import sys
 import traceback
 from typing import Annotated
@@ -49,6 +50,8 @@ def _seatrial(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(prog_name="seatrial")
     except (BadInput, OSError) as error:

@@ -81,6 +81,8 @@ def recover(
         if forget:
             ledger.forgive()
         failures += undo.recover(ledger, LocalNode(), output.progress)
+    for host in undo.elsewhere():
+        output.say(f"A trial on {host} has changes in force. Run `seatrial recover` there.")
     for failure in failures:
         output.say(f"{failure}\nPut it right and try again, or undo it by hand and give --forget.")
     if json:
@@ -111,7 +113,9 @@ def reproduce(
         raise BadInput("\n  ".join([f"{folder} does not verify:", *original.faults]))
     source = again.plan_of(folder, plan)
     output.say(
-        "\n  ".join([f"As you, from {source.folder}, this will:", *again.effects(source.plan)])
+        "\n  ".join(
+            [f"As you, from {source.folder}, this will:", *again.effects(rundir.load(folder).plan)]
+        )
     )
     if not yes:
         output.say("Run it? [y/N]")

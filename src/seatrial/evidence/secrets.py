@@ -18,7 +18,10 @@ _VALUE = r"""("[^"\n]*"|'[^'\n]*'|[^\s"',;]+)"""
 _IN_TEXT = [
     re.compile(pattern, re.I)
     for pattern in [
-        rf"((?<![\w-])--(?:\w+-){{0,3}}(?:{_WORDS})[= ]){_VALUE}",
+        r"((?<![\w-])--api[_-]key[\s\\]+)"  # vLLM takes several.
+        rf"((?:[^\s\\;&|<>'\"-][^\s;&|]*[ \t]+){1, 8}[^\s\\;&|<>-]\S*)",
+        rf"((?<![\w-])--(?:[a-z0-9]+[_-]){{0,3}}(?:{_WORDS})(?:=|[\s\\]+)){_VALUE}",
+        rf"((?:ipmitool.{{0,200}}? (?-i:-P)|sshpass (?-i:-p)|redis-cli.{{0,200}}? -a) ?){_VALUE}",
         rf"""((?<![a-z0-9])(?:{_WORDS})(?:=|["']: ?|: )(?:Bearer |Basic )?){_VALUE}""",
         r"(://)([^\s/@:]*:[^\s/@]+)(?=@)",
         r"(\s(?:-u|--user) )(\S+:\S+)",
@@ -29,10 +32,14 @@ _COMMANDS = {"start", "stop", "reset", "check", "apply", "revert", "command"}
 _SHORTEST = 6  # Anything shorter, such as a flag set to 1, would mask half of a log.
 
 
+def is_secret(name: object) -> bool:
+    return bool(_SECRET_NAME.search(str(name)))
+
+
 class Redactor:
     def __init__(self, named: Iterable[tuple[str, str]] = (), texts: Iterable[str] = ()) -> None:
         """Learns secrets from names and their values, and from commands, to mask them anywhere."""
-        known = {value for name, value in named if _SECRET_NAME.search(str(name))}
+        known = {value for name, value in named if is_secret(name)}
         found = (match[2] for text in texts for it in _IN_TEXT for match in it.finditer(text))
         known |= {secret.strip("\"'") for secret in found if "$" not in secret}
         self._known = sorted((it for it in known if len(it) >= _SHORTEST), key=len, reverse=True)
@@ -54,9 +61,7 @@ class Redactor:
     def plan(self, plan: dict[str, Any]) -> dict[str, Any]:
         """Names and criteria must stay as they were judged, so only open text is masked."""
         for holder, key, by_name in _open_text(plan):
-            holder[key] = (
-                MASK if by_name and _SECRET_NAME.search(str(key)) else self.text(holder[key])
-            )
+            holder[key] = MASK if by_name and is_secret(key) else self.text(holder[key])
         return plan
 
 

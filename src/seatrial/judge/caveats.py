@@ -31,6 +31,8 @@ def of_series(series: Series) -> Iterator[str]:
     for paths in paths_by_device.values():
         if len(set(paths.values())) > 1:
             yield f"{' and '.join(paths)} are on the same device, so the arms share their storage."
+    if retries := sum(series.load(run).totals["retried"] for run in series.runs):
+        yield f'"{series.gate}" needed {retries:,.0f} retries, which do not count as failures.'
     for name in dict.fromkeys(run.workload for run in series.runs):
         if not getattr(plan.workloads[name], "fresh", True):
             yield f'Workload "{name}" repeated its prompts, as the plan asked, so caches were warm.'

@@ -12,6 +12,7 @@ from seatrial.evidence.verdict import Estimate, Result, Verdict
 from seatrial.judge import samples, statistics
 from seatrial.judge.samples import Load, Sample, Tally
 from seatrial.judge.statistics import Interval
+from seatrial.metrics import LOAD
 from seatrial.plan.criteria import OPERATORS
 from seatrial.plan.targets import Target
 from seatrial.units import Unit, show
@@ -66,6 +67,9 @@ def against_limit(target: Target, runs: Sequence[Sample]) -> Result:
     """An absolute limit, over separate runs or over the blocks of a soak."""
     metric, whole = target.metric, samples.pool(runs)
     result = as_it_stands(target, whole)
+    if metric.counted and isinstance(whole, Tally):  # Summaries do not add up, so each must hold.
+        each = [as_it_stands(target, run) for run in runs]
+        return next((it for it in each if it.verdict != "pass"), result)
     if metric.counted or result.verdict == "invalid":
         return result
     values = values_of(target, runs)
@@ -83,7 +87,7 @@ def against_limit(target: Target, runs: Sequence[Sample]) -> Result:
         result.detail = (
             f"90% interval {show(mean.low, metric.unit)} to {show(mean.high, metric.unit)}."
         )
-    return result
+    return needs_a_tail(result, target, runs)
 
 
 def _tail(target: Target, runs: Sequence[Load]) -> tuple[Verdict, str]:
@@ -112,9 +116,12 @@ def _tail(target: Target, runs: Sequence[Load]) -> tuple[Verdict, str]:
 
 def too_few(runs: Sequence[Sample], tail: float) -> str | None:
     """Counts requests, not tokens: the gaps of one answer are not independent."""
-    loads = [run for run in runs if isinstance(run, Load)]
-    count = sum(load.totals["ok"] + load.totals["failed"] for load in loads)
-    if loads and count < (fewest := statistics.requests_to_bound(tail)):
+    ok, failed = (
+        np.array([samples.value(LOAD[f"requests.{it}"], run) for run in runs])
+        for it in ("ok", "failed")
+    )
+    count = ok.sum() + np.nansum(failed)  # Unknown where a summary does not say.
+    if count < (fewest := statistics.requests_to_bound(tail)):
         return f"{TOO_SHORT}: this needs {fewest} requests, and had {count:.0f}."
     return None
 
@@ -122,7 +129,13 @@ def too_few(runs: Sequence[Sample], tail: float) -> str | None:
 def needs_a_tail(result: Result, target: Target, runs: Sequence[Sample]) -> Result:
     """A change in the p99 of a few requests is a change in their maximum, and no more."""
     quantile = target.metric.quantile or 0
-    if result.verdict == "pass" and quantile >= 0.9 and (shortfall := too_few(runs, 1 - quantile)):
+    ceiling = target.criterion.verb != "is" or target.criterion.operator.startswith("<")
+    if (
+        result.verdict == "pass"
+        and ceiling
+        and quantile >= 0.9
+        and (shortfall := too_few(runs, 1 - quantile))
+    ):
         result.verdict, result.detail = "inconclusive", f"{result.detail} {shortfall}"
     return result
 

@@ -109,7 +109,7 @@ class Series:
         if workload.background and run.phase != "fill":
             ok, failed = run.background or [0, 1]
             detail = f"{who} ran beside {ok:,} background requests, and {failed:,} more failed."
-            yield Check("The background ran", failed <= ok / 100, detail)
+            yield Check("The background ran", ok > 0 and failed <= ok / 100, detail)
         if isinstance(workload, Restore) and run.phase == "measure" and load.totals["ok"]:
             yield from self._cold_checks(run, load_validity.SHARED_TOKENS[workload.api])
 

@@ -4,7 +4,7 @@ import math
 
 from seatrial.evidence.records import Disrupted, Fault, Gap, Gauged, Soaked
 from seatrial.evidence.verdict import Check, Result
-from seatrial.judge import criteria, stability
+from seatrial.judge import criteria, samples, stability
 from seatrial.judge.samples import Load, Tally
 from seatrial.judge.series import Series
 from seatrial.judge.sheet import Sheet
@@ -30,6 +30,13 @@ def judge(sheet: Sheet, series: Series, gate: SoakGate) -> None:
     sheet.examine(series)
     sheet.check(sheet.unread(series, arm))
     if not _complete(sheet, series, gate, soaked, {len(loads) for loads in cycles.values()}):
+        wholes = {source: samples.pool(found) for source, found in blocks.items()}
+        so_far = (
+            criteria.as_it_stands(it, wholes.get(it.source, tally))
+            for it in sheet.required
+            if _only_rises(it)
+        )
+        sheet.results += [result for result in so_far if result.verdict == "fail"]
         return
 
     def rule(target: Target) -> Result:
@@ -63,14 +70,22 @@ def judge(sheet: Sheet, series: Series, gate: SoakGate) -> None:
         sheet.note([f'"{gate.name}" soaked the baseline, "{arm}", since no other arm had passed.'])
 
 
+def _only_rises(target: Target) -> bool:
+    """A ceiling that, once broken, no further hours could mend."""
+    rises = target.metric.unit is not Unit.FRACTION or target.limit.amount == 0
+    return target.metric.counted and target.metric.better == "lower" and rises
+
+
 def _tally(series: Series, faults: list[Fault]) -> Tally:
     values: dict[str, float] = {"engine.exits": sum(it.kind == "engine exit" for it in faults)}
     if any(soaked.kernel_log_read for soaked in series.of(Soaked)):
         values["faults"] = len(faults)
     if disrupted := series.of(Disrupted):
-        values["recovery.time"] = max(
-            math.inf if it.recovery is None else it.recovery for it in disrupted
-        )
+        # Its effect may come late, so the cycle that follows counts too.
+        turns = {each.turn for each in disrupted}
+        stalls = [run.stall for run in series.runs if run.turn in turns]
+        waits = [math.inf if each.recovery is None else each.recovery for each in disrupted]
+        values["recovery.time"] = max(waits + stalls)
     return Tally(values)
 
 

@@ -9,6 +9,7 @@ from seatrial.metrics import LOAD
 from seatrial.plan.workloads import Level
 
 MEETS_SLO = 0.99
+_LEAST_OF_RATE = 0.5
 _RESOLUTION = 1.15
 _MOST_LEVELS = 16
 
@@ -21,13 +22,15 @@ def knee(curve: Mapping[Level, Load]) -> Level | None:
 
 def highest_within_slo(curve: Mapping[Level, Load]) -> Level | None:
     """One that meets it above a level that does not is taken for luck."""
-    return max(takewhile(lambda level: _meets_slo(curve[level]), sorted(curve)), default=None)
+    return max(
+        takewhile(lambda level: _meets_slo(level, curve[level]), sorted(curve)), default=None
+    )
 
 
 def next_level(curve: Mapping[Level, Load], has_slo: bool) -> Level | None:
     """Doubles until past the knee or the SLO, then closes in on the SLO's edge."""
     top, within = max(curve), highest_within_slo(curve)
-    if len(curve) == _MOST_LEVELS:
+    if len(curve) == _MOST_LEVELS or (within in (top, None) and not _reached(top, curve[top])):
         return None
     if within == top if has_slo else knee(curve) is None and _power(curve[top]):
         return Level(top.kind, 2 * top.value)
@@ -39,8 +42,16 @@ def next_level(curve: Mapping[Level, Load], has_slo: bool) -> Level | None:
     return level if beyond / within.value > _RESOLUTION and level not in curve else None
 
 
-def _meets_slo(load: Load) -> bool:
-    return samples.value(LOAD["slo_rate"], load) >= MEETS_SLO
+def _meets_slo(level: Level, load: Load) -> bool:
+    return samples.value(LOAD["slo_rate"], load) >= MEETS_SLO and _reached(level, load)
+
+
+def _reached(level: Level, load: Load) -> bool:
+    """A few requests at any rate are one burst, and say nothing of that rate."""
+    sent = load.totals["ok"] + load.totals["failed"]
+    if level.kind == "r":
+        return sent >= _LEAST_OF_RATE * level.value * load.seconds
+    return sent >= level.value or level.kind == "x"
 
 
 def _power(load: Load) -> float:

@@ -72,7 +72,8 @@ def _body(
             cells, line = [cell.strip() for cell in raw], header_line + reader.line_num
             if any(cells[len(names) :]):
                 raise BadInput(f"{path}:{line}: {len(cells)} cells stand under {len(names)} names.")
-            if any(cells) and cells != names and not cells[0].startswith("#"):
+            comment = cells and re.match(r"#(?![A-Z]+[/!?])", cells[0])  # Not a spreadsheet's #N/A.
+            if any(cells) and cells != names and not comment:
                 yield line, dict(zip(names, [*cells, *[""] * len(names)], strict=False))
     except csv.Error as error:
         raise BadInput(f"{path}:{header_line + reader.line_num}: {error}.") from None

@@ -1,8 +1,9 @@
 """Reads a plan file, and remembers the line that each part came from."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
@@ -14,6 +15,7 @@ from seatrial.errors import BadInput, suggestion
 from seatrial.plan import rules
 from seatrial.plan.rules import Location, Problem
 from seatrial.plan.schema import Plan
+from seatrial.plan.workloads import Trace
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -50,7 +52,24 @@ def read(path: Path) -> PlanFile:
         _refuse(path, lines, _explain(error.errors(), lines))
         raise
     source.refuse(rules.problems(source.plan))
-    return source
+    return pin_traces(source)
+
+
+def pin_traces(source: PlanFile) -> PlanFile:
+    """Puts each trace's digest in the plan, or holds the file to the one that is there."""
+    workloads = dict(source.plan.workloads)
+    for name, workload in source.plan.used_workloads().items():
+        if not isinstance(workload, Trace):
+            continue
+        here, path = ("workloads", name, "file"), source.folder / Path(workload.file).expanduser()
+        if not path.is_file():
+            source.refuse([(here, f"{path} is not a file.")])
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if workload.sha256 not in (None, digest):
+            source.refuse([(here, f'{path} is not the trace that "sha256" names.')])
+        workloads[name] = workload.model_copy(update={"sha256": digest})
+    return replace(source, plan=source.plan.model_copy(update={"workloads": workloads}))
 
 
 def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:

@@ -62,6 +62,9 @@ def _workload(plan: Plan, name: str) -> Iterator[tuple[str, str]]:
         yield "background", _unknown("workload", noise, plan.workloads)
     elif noise and (isinstance(plan.workloads[noise], Restore) or plan.workloads[noise].background):
         yield "background", "a background cannot be a restore, or have a background of its own."
+    shapes = workload.shapes if isinstance(workload, Synthetic) else [workload]
+    if workload.slo and workload.slo.tpot and not all(getattr(it, "stream", True) for it in shapes):
+        yield "slo", '"tpot" cannot be seen in answers that are not streamed.'
     shortest = _SALT_TOKENS
     if isinstance(workload, Synthetic):
         shortest = max(spread(shape.input_tokens).most for shape in workload.shapes)
@@ -93,6 +96,10 @@ def _references(plan: Plan, gate: Gate) -> Iterator[Problem]:
             yield (), 'a comparison needs two or more "arms". The first is the baseline.'
         if not gate.workloads and not gate.probes:
             yield (), 'a comparison needs "workloads" or "probes".'
+        earlier = plan.gates[: plan.gates.index(gate)]
+        built_on = (isinstance(it, CompareGate) or getattr(it, "arm", None) for it in earlier)
+        if gate.on_failure == "continue" and any(built_on):
+            yield ("on_failure",), "an earlier gate's pass may rest on an arm that this would drop."
         for name in gate.require_for:
             if name not in (candidates := list(plan.arms)[1:]):
                 yield ("require_for", name), _unknown("arm on trial", name, candidates)

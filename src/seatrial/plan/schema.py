@@ -176,7 +176,7 @@ class Plan(Section):
     def against_itself(self) -> "Plan":
         """The comparisons alone, between the baseline and a second helping of it."""
         gates = [
-            gate.model_copy(update={"require_for": {}})
+            gate.model_copy(update={"require_for": {}, "on_failure": "stop"})
             for gate in self.gates
             if isinstance(gate, CompareGate)
         ]
@@ -213,6 +213,10 @@ class Plan(Section):
             for storage in self.arms[name].storage or []
             if self.arms[name].apply and storage.overlaps(path)
         ]
+
+    def device_cache(self, path: str, arm: str) -> int | None:
+        caches = (it.device_cache for it in self.storage(arm) if it.overlaps(path))
+        return max(filter(None, caches), default=None)
 
     def probe_path(self, probe: PathProbe, arm: str) -> str:
         return probe.path or self.storage(arm)[0].path

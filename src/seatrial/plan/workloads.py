@@ -1,5 +1,7 @@
 """The settings of each kind of workload."""
 
+import json
+import re
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -71,7 +73,7 @@ class _Workload(Section):
     retries: Annotated[int, Field(ge=0, le=10)] = 0
     slo: Slo | None = None
     processes: Annotated[int, Field(gt=0, le=256)] = 1
-    seed: Annotated[int, Field(ge=0)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     background: Name | None = None
 
     @property
@@ -82,6 +84,8 @@ class _Workload(Section):
     def _sound(self) -> Self:
         if len(set(map(str, self.levels))) < len(self.levels):
             raise BadInput("a level is listed twice.")
+        if re.search("[\ud800-\udfff]", json.dumps(self.body, ensure_ascii=False)):
+            raise BadInput('"body" holds half of a character.')
         for name in _OWN_FIELDS & self.body.keys():
             raise BadInput(f'"{name}" is set by the workload, and cannot be in "body".')
         return self
@@ -167,6 +171,8 @@ class Restore(_Workload):
 class Trace(_Workload):
     kind: Literal["trace"] = "trace"
     file: Text
+    sha256: str | None = None
+    """Filled in when a plan is read, so that signing the plan pins the trace."""
     requests: _Requests = MAX_REQUESTS
     speed: Annotated[list[_Factor], OneOrMany] = []
     time_unit: Annotated[Literal["s", "ms", "us", "ns"] | None, Lower] = None

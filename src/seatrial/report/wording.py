@@ -22,7 +22,7 @@ def headline(verdict: TrialVerdict) -> str:
     if verdict.problems:
         return "Every gate passed, but the machine could not be put back as it was."
     if rejected := [f'"{arm}"' for gate in verdict.gates for arm in gate.rejected]:
-        return f"Every gate met its criteria without {' and '.join(rejected)}, which did not pass."
+        return f"The trial went on without {' and '.join(rejected)}, which did not pass."
     return "Every gate met its criteria."
 
 

@@ -5,7 +5,7 @@ from seatrial.evidence.records import Step
 from seatrial.judge.storage_validity import placement
 from seatrial.measure import devices
 from seatrial.trial.context import Context, Invalid
-from seatrial.trial.undo import Undo
+from seatrial.trial.undo import NOT_RUN, Undo
 
 
 class Changes:
@@ -45,10 +45,11 @@ class Changes:
     def _holds(self, name: str) -> bool:
         if not (check := self._context.plan.arms[name].check):
             return False
-        status = self._context.try_hook("check", check, self._context.env(name)).status
-        if status is None:
-            raise BadInput(f'"check" on arm "{name}" ran out of time.')
-        return status == 0
+        outcome = self._context.try_hook("check", check, self._context.env(name))
+        if outcome.status in (None, *NOT_RUN):
+            ending = outcome.describe(self._context.plan.hook_timeout)
+            raise BadInput(f'"check" on arm "{name}" {ending}')
+        return outcome.status == 0
 
     def _check_storage(self, arm: str) -> None:
         """Before anything is written, which could otherwise fill the root disk."""

@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
+
 from seatrial.errors import BadInput, suggestion
 from seatrial.evidence import rundir
-from seatrial.evidence.records import Probed, Run
+from seatrial.evidence.records import Fault, Probed, Run
+from seatrial.evidence.requests import column, succeeded
 from seatrial.evidence.verdict import EMULATED, STATISTICS_ONLY, GateVerdict, TrialVerdict, worst
 from seatrial.judge import comparison, samples, trial
 from seatrial.judge.samples import Sample, Tally
@@ -19,6 +22,7 @@ from seatrial.metrics import LOAD
 from seatrial.plan.targets import ANY, Source
 from seatrial.trial import verify
 
+_SAME_WORK = 0.1
 _UNCHECKED = (
     "Not checked: that caches were cold, the claimed storage was read, restored KV was right, the "
     "client kept up, the arms did equal work and took turns, and no run was left out."
@@ -37,17 +41,25 @@ def compare(given: list[str], require: list[str], arms: list[str]) -> TrialVerdi
             f'Every run is of arm "{arms[0]}", and a comparison needs two. Write ARM=FILE.'
         )
 
+    runs = [run for run in runs if run.arm in arms]
     grouped: dict[tuple[Source, str], list[Sample]] = defaultdict(list)
-    for run in runs:
-        many = len({each.level for each in runs if each.workload == run.workload}) > 1
-        grouped[Source("load", ANY, run.workload, run.level, many), run.arm or ""].append(
-            _sample(run)
-        )
+    for workload in dict.fromkeys(run.workload for run in runs):
+        alike = [run for run in runs if run.workload == workload]
+        levels = {run.level for run in alike} - {None}
+        for run in alike:
+            level = run.level if len(levels) > 1 else next(iter(levels), None)
+            source = Source("load", ANY, workload, level, len(levels) > 1)
+            grouped[source, run.arm or ""].append(_sample(run))
+            _require_equal_work(
+                run, next(it for it in alike if len(levels) < 2 or it.level == level)
+            )
     for key, found in grouped.items():
         if any(isinstance(sample, Tally) for sample in found):
             grouped[key] = [
                 it if isinstance(it, Tally) else Tally(samples.summary(it)) for it in found
             ]
+        if len({math.isnan(samples.value(LOAD["error_rate"], it)) for it in found}) > 1:
+            raise BadInput(f'Some runs of "{key[1]}" give their failures, and some do not.')
 
     gate = GateVerdict(name="Comparison", kind="compare", verdict=None, caveats=[_UNCHECKED])
     sources, verdicts = list(dict.fromkeys(source for source, _ in grouped)), []
@@ -75,8 +87,12 @@ def _named_runs(given: list[str]) -> list[ImportedRun]:
     files = [(arm, Path(path)) if path else ("", Path(arm)) for arm, path in named]
     if len({(arm, path.resolve()) for arm, path in files}) < len(files):
         raise BadInput("A file is given twice, and would count as two runs with no noise.")
-    runs = []
+    runs, paths = [], {path for _, path in files}
     for arm, path in files:
+        if (
+            path.with_name(path.name.replace("_aiperf.json", ".jsonl")) in paths - {path}
+        ) and not arm:
+            continue  # AIPerf's summary of the records beside it, and not a second run.
         whole = len(files) == 1
         for run in _of_trial(path, whole) if path.is_dir() else results.read(path):
             # With no name to go by, two files are two arms, and more are grouped by folder.
@@ -95,6 +111,9 @@ def _of_trial(path: Path, whole: bool) -> Iterator[ImportedRun]:
         raise BadInput(f"{path} holds no comparison that was measured soundly.")
     evidence = rundir.load(path)
     every: list[Run | Probed] = [*evidence.of(Run), *evidence.of(Probed)]
+    for fault in evidence.of(Fault):
+        if fault.turn.gate == gate.name:
+            raise BadInput(f"{path} failed on a fault, whatever its figures: {fault.detail}")
     records = [it for it in every if it.turn.gate == gate.name]
     for record in records:
         turn = record.turn
@@ -117,10 +136,35 @@ def _of_trial(path: Path, whole: bool) -> Iterator[ImportedRun]:
             )
 
 
+def _require_equal_work(run: ImportedRun, first: ImportedRun) -> None:
+    ours, theirs = _mean_tokens(run), _mean_tokens(first)
+    if ours and theirs and not np.allclose(ours, theirs, rtol=_SAME_WORK):
+        one, other = ("{:,.0f} tokens in and {:,.0f} out".format(*it) for it in (theirs, ours))
+        raise BadInput(
+            f'"{first.arm}" averaged {one}, and "{run.arm}" {other}. That is unequal work.'
+        )
+
+
+def _mean_tokens(run: ImportedRun) -> tuple[float, ...] | None:
+    if run.requests is None:
+        return run.tokens
+    done = run.requests.filter(succeeded(run.requests))
+    means = [column(done, name).mean() for name in ("input_tokens", "output_tokens") if len(done)]
+    return tuple(means) if np.isfinite(means).all() else None
+
+
 def _sample(run: ImportedRun) -> Sample:
     if run.requests is not None:
         return samples.of_requests(run.requests, seconds=run.seconds, stall=math.nan)
     values = dict(run.values)
+    if negative := [name for name, value in values.items() if value < 0]:
+        raise BadInput(f'A run of "{run.arm}" has a {negative[0]} below zero.')
+    if values.get("requests.failed") and not {"requests.ok", "error_rate"} & values.keys():
+        raise BadInput(
+            f'A run of "{run.arm}" has failures. Give "requests.ok" too, for their share.'
+        )
+    if values.get("requests.ok") == 0:
+        values["error_rate"] = 1
     if sent := values.get("requests.ok", math.nan) + values.get("requests.failed", math.nan):
         values.setdefault("error_rate", values.get("requests.failed", math.nan) / sent)
     # Other tools leave failures out of their percentiles, where we count them as never arriving.

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
+from seatrial.errors import BadInput
 from seatrial.evidence import requests
 from seatrial.evidence.records import Disrupted, Fault, Turn
 from seatrial.plan.schema import SoakGate
@@ -34,7 +35,9 @@ class Disruptions:
                 if elapsed >= until:
                     del self._lasting[name]
                     self._time_recovery(turn, name, partial(context.undo, undo))
-            elif elapsed >= self._next[name]:
+            elif elapsed >= self._next[name] and (
+                elapsed < self._gate.duration or self._next[name] == disruption.every
+            ):
                 self._next[name] = elapsed + disruption.every
                 env = context.env(turn.arm) | self._rig.engine.env
                 if disruption.revert:
@@ -42,12 +45,16 @@ class Disruptions:
                     self._lasting[name] = elapsed + disruption.lasts, undo
                 cause = partial(context.hook, "disrupt", disruption.apply or "", env)
                 self._time_recovery(
-                    turn, name, partial(self._restart, turn.arm) if disruption.restart else cause
+                    turn, name, partial(self._restart, turn) if disruption.restart else cause
                 )
 
-    def _restart(self, arm: str) -> None:
+    def _restart(self, turn: Turn) -> None:
         self._rig.stop_engine()
-        self._rig.switch(arm, serve=True)
+        try:
+            self._rig.switch(turn.arm, serve=True)
+        except BadInput as error:
+            self._watch.record(Fault(turn, "engine exit", str(error)))
+            raise Tripped from None
 
     def _time_recovery(self, turn: Turn, name: str, action: Callable[[], None]) -> None:
         context, timeout = self._rig.context, self._gate.disruptions[name].timeout
@@ -57,6 +64,7 @@ class Disruptions:
         action()
         while (error := self._rig.ask(timeout)) and time.monotonic() - began < timeout:
             time.sleep(0.1)
+        self._rig.engine.note_listeners()
         context.rundir.record(Disrupted(turn, name, None if error else time.monotonic() - began))
         if error:
             detail = f'The engine did not recover from "{name}" in {timeout:g} s: {error}'

@@ -35,6 +35,7 @@ class Engine:
         self._arm, self._arm_env = context.plan.baseline, self.env
         self._owed: Undo | None = None
         self._recent_output = ""
+        self._listeners: list[set[str]] = []
 
     def start(self, arm: str) -> None:
         """Returns when every endpoint answers. A server that is not ours is only waited for."""
@@ -59,6 +60,13 @@ class Engine:
                     f'Check "engine.url", or raise "engine.ready_timeout".{self._tail()}'
                 )
             time.sleep(0.05)
+        self.note_listeners()
+
+    def note_listeners(self) -> bool:
+        """Whether any endpoint's socket has gone since last time, as in a restart."""
+        earlier = self._listeners
+        self._listeners = [self._node.call(endpoint.listeners, each) for each in self.endpoints]
+        return any(old - new for old, new in zip(earlier, self._listeners, strict=False))
 
     def _await_free_ports(self) -> None:
         """Or the last arm's engine would answer for this one."""
@@ -127,6 +135,8 @@ class Engine:
         cause = self._ended()
         if not cause and not all(self._node.call(endpoint.is_up, it, 60) for it in self.endpoints):
             cause = self._ended() or f"it no longer answers at {self._addresses()}."
+        if not cause and self.note_listeners():
+            cause = "something else restarted it."
         return cause and f'The engine died on arm "{self._arm}": {cause}{self._tail(5)}'
 
     def _ended(self) -> str | None:

@@ -35,6 +35,8 @@ def run(
     search: bool = False,
 ) -> Reading:
     """With `search`, goes on from the workload's level until the curve's shape is known."""
+    if search and workload.levels[0].kind == "x":
+        raise BadInput("--sweep needs a --concurrency or a --rate to start from.")
     emulated = any([endpoint.describe(each, model).emulated for each in endpoints])  # noqa: C419
     try:
         vocabulary = prompts.vocabulary(tokenizer or (prompts.WORDS if emulated else model))
@@ -54,7 +56,7 @@ def run(
             workload = workload.model_copy(update={"body": workload.body | {"ignore_eos": None}})
             curve[level] = _measure(Job(audience, workload, level, salt), progress)
         more = search and level == levels[-1] and sweep.next_level(curve, bool(workload.slo))
-        if more and (more.concurrency or 0) <= workload.requests:
+        if more and (more.concurrency or 0) <= curve[level].totals["ok"]:
             levels.append(more)
 
     whole = samples.merge(list(curve.values()))

@@ -87,7 +87,12 @@ def _folders(source: PlanFile, node: Node) -> Iterator[Problem]:
                     node.call(
                         probes.check,
                         probe,
-                        probes.Place(source.folder, where, env=plan.env(arm_name)),
+                        probes.Place(
+                            source.folder,
+                            where,
+                            plan.device_cache(path, arm_name),
+                            plan.env(arm_name),
+                        ),
                     )
                 except BadInput as error:
                     yield ("gates", position, "probes", name), str(error)

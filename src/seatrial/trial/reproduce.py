@@ -38,12 +38,17 @@ def plan_of(bundle: Path, own_copy: Path | None) -> PlanFile:
                 f'The bundle hides a secret in "{name}". '
                 "If that is a variable, set it. Otherwise give the original plan with --plan."
             )
-    return PlanFile(plan, Path.cwd() / bundle.absolute().name, {(): 1})
+    return reader.pin_traces(PlanFile(plan, Path.cwd() / bundle.absolute().name, {(): 1}))
 
 
 def effects(plan: Plan) -> Iterator[str]:
     """All that the plan runs, contacts or writes to. Quoted, so that nothing can hide in it."""
-    yield from (f"{name}: {text!r}" for name, text in commands(plan))
+    yield from (
+        f"{name if name.isprintable() else repr(name)}: {text!r}".replace(
+            repr(MASK), "from your environment"
+        )
+        for name, text in commands(plan)
+    )
     if plan.engine:
         yield from (
             f"contacts {url!r}, with any key in ${plan.engine.api_key_env!r}"
@@ -51,7 +56,13 @@ def effects(plan: Plan) -> Iterator[str]:
         )
     sampled = [*plan.telemetry.prometheus.values(), plan.telemetry.power.redfish]
     yield from (f"contacts {it.url!r}" for it in sampled if it)
-    yield from (f"may download {name!r}" for name in filter(None, [plan.tokenizer or plan.model]))
+    if plan.telemetry.power.redfish:
+        yield "sends $SEATRIAL_REDFISH_AUTH to the last of those"
+    if plan.telemetry.power.ipmi:
+        yield "runs ipmitool"
+    if plan.telemetry.serve:
+        yield f"listens on loopback port {plan.telemetry.serve}"
+    yield from (f"may download {name!r}" for name in filter(None, [plan.tokenizer, plan.model]))
     yield from (f"writes to {it.path!r}" for arm in plan.arms.values() for it in arm.storage or [])
     yield from (f"sends {it.file!r}" for it in plan.workloads.values() if it.kind == "trace")
     for gate in plan.gates:

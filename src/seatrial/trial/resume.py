@@ -35,7 +35,8 @@ def reopen(directory: RunDirectory, plan: Plan, now: Environment) -> Evidence:
     faulted = {fault.turn.gate for fault in evidence.of(Fault) if not fault.planned}
     unfinished = None
     for gate in trial.judge(evidence).gates:
-        if gate.name not in finished and gate.name not in faulted:
+        failed = any(result.required and result.verdict != "pass" for result in gate.results)
+        if gate.name not in finished | faulted and not (failed or gate.rejected):
             unfinished = gate.name
             break
         if gate.name not in finished or not trial.goes_on(plan.noise_only, gate.verdict):

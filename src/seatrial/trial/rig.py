@@ -111,13 +111,10 @@ class Rig:
         if not isinstance(probe, PathProbe):
             return probes.Place(folder, env=plan.env(arm))
         given = plan.probe_path(probe, arm)
-        caches = [
-            it.device_cache for it in plan.storage(arm) if it.device_cache and it.overlaps(given)
-        ]
         path = self.context.path(given)
         if not probe.path:  # The engine may not yet have made its folder.
             path = self._node.call(devices.nearest_folder, path)
-        return probes.Place(folder, path, max(caches, default=None), plan.env(arm))
+        return probes.Place(folder, path, plan.device_cache(given, arm), plan.env(arm))
 
     def _time_start(self, arm: str, place: probes.Place) -> ProbeResult:
         self.stop_engine()

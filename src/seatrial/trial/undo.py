@@ -13,11 +13,15 @@ import psutil
 
 from seatrial.errors import BadInput, explain
 from seatrial.evidence import durable
+from seatrial.evidence.secrets import is_secret
 from seatrial.nodes import Command, Node, Outcome
 from seatrial.trial import state
 
 Run = Callable[[str, str], Outcome]
 """Runs a command, given what it is for and its line."""
+
+NOT_RUN = (126, 127)
+"""What a shell exits with when it cannot run the command at all."""
 
 _DYING_SECONDS = 15
 
@@ -37,6 +41,8 @@ class _Debts(msgspec.Struct):
     host: str
     pid: int
     born: float
+    env: dict[str, str]
+    """The trial's own, less secrets, since a revert may rely on it."""
     steps: list[Undo] = []
     format: int = 1
 
@@ -53,7 +59,10 @@ class Ledger:
         lock = _open_lock(path)
         fcntl.flock(lock, fcntl.LOCK_EX)
         node.hold(lock)
-        debts = _Debts(plan, digest, str(folder), timeout, state.host(), me.pid, me.create_time())
+        env = {name: value for name, value in os.environ.items() if not is_secret(name)}
+        debts = _Debts(
+            plan, digest, str(folder), timeout, state.host(), me.pid, me.create_time(), env
+        )
         return cls(debts, path, lock)
 
     def owe(self, step: Undo) -> None:
@@ -71,7 +80,7 @@ class Ledger:
         remains = run("check", step.check).status if step.check else None
         if remains == 0 and outcome.status == 0:
             raise BadInput(f'The revert of {step.what} ran, but its "check" still holds.')
-        if outcome.status != 0 and not (remains and outcome.status):
+        if outcome.status != 0 and not _nothing_to_undo(outcome.status, remains):
             raise BadInput(f"The revert of {step.what} {outcome.describe(self.debts.timeout)}")
         self.settle(step)
 
@@ -101,6 +110,16 @@ class Ledger:
             self._path.unlink(missing_ok=True)
 
 
+def _nothing_to_undo(reverted: int | None, checked: int | None) -> bool:
+    return all(status not in (None, 0, *NOT_RUN) for status in (reverted, checked))
+
+
+def elsewhere() -> list[str]:
+    """The other machines on which this user's trials have changes in force."""
+    found = filter(None, map(_read, state.folder("pending").glob("*.json")))
+    return sorted({debts.host for debts in found} - {state.host()})
+
+
 def abandoned() -> Iterator[Ledger]:
     """The ledgers of this machine's dead trials, the latest first, each locked while in hand."""
     paths = state.folder("pending").glob("*.json")
@@ -114,7 +133,9 @@ def abandoned() -> Iterator[Ledger]:
             time.sleep(0.05)
         ledger = Ledger(_read(path) or msgspec.structs.replace(debts, steps=[]), path, lock)
         try:
-            if locked and ledger.debts.steps:
+            if not locked:
+                raise BadInput(f'The commands of "{debts.plan}" are still ending. Try again.')
+            if ledger.debts.steps:
                 yield ledger
         finally:
             ledger.close()
@@ -125,8 +146,8 @@ def recover(ledger: Ledger, node: Node, progress: Callable[[str], None]) -> list
 
     def runner(step: Undo) -> Run:
         progress(f'Undoing {step.what} of "{ledger.debts.plan}"')
-        where = folder if folder.is_dir() else Path("/")
-        return lambda _, line: node.run(Command(line, where, step.env), ledger.debts.timeout)
+        env = ledger.debts.env | step.env
+        return lambda _, line: node.run(Command(line, folder, env), ledger.debts.timeout)
 
     return ledger.undo_all(runner)
 

@@ -12,6 +12,7 @@ from seatrial.measure import kernel_log
 from seatrial.metrics import LOAD
 from seatrial.plan.criteria import OPERATORS
 from seatrial.plan.targets import live_limit
+from seatrial.trial.context import Invalid
 from seatrial.trial.rig import Rig
 from seatrial.units import show
 
@@ -19,6 +20,7 @@ WINDOW, FEWEST = 200, 20
 """A live limit looks at the latest requests, once there are enough that one does not decide."""
 
 _EVERY = 0.9
+_BLIND_SECONDS = 120
 
 
 class Tripped(Exception):
@@ -30,7 +32,7 @@ class Watch:
         self._rig, self._context = rig, rig.context
         self._limits = [live_limit(text) for text in rig.context.plan.limits]
         self._recent: dict[str, pa.Table] = {}  # By arm.
-        self._looked = time.monotonic()
+        self._looked = self._last_reading = time.monotonic()
         self.kernel_log_read = kernel and rig.context.node.call(kernel_log.new_lines) is not None
         self.disrupted = False
         """While the plan is causing faults on purpose."""
@@ -67,6 +69,13 @@ class Watch:
                 planned = self.disrupted and not line.is_hard
                 yield Fault(turn, "kernel", line.message, line.is_hard, planned)
 
+    def _reading(self, name: str) -> float:
+        if (value := self._context.readings().get(name)) is not None:
+            self._last_reading = time.monotonic()
+        elif time.monotonic() - self._last_reading > _BLIND_SECONDS:
+            raise Invalid(f'Telemetry gives no "{name}", so its live limit protects nothing.')
+        return value or 0
+
     def _broken_limits(self, turn: Turn, stalled: float) -> Iterator[Fault]:
         if not self._limits:
             return
@@ -78,7 +87,7 @@ class Watch:
             metric = limit.metric
             value = samples.value(metric, answered if metric.timing else whole)
             if not LOAD.find(metric.name):
-                value = self._context.readings().get(metric.name, 0)
+                value = self._reading(metric.name)
             elif len(recent) < FEWEST and not metric.name.endswith(".max"):
                 value = 0
             if metric.timing in ("ttft", "latency") and not value > stalled:

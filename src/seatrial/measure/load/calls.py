@@ -35,6 +35,8 @@ class Call:
     """Seconds into the run, or for a later turn, after the answer before it."""
     follow: "Callable[[str], Call] | None" = None
     """Makes the next turn from this one's answer."""
+    private: bool = False
+    """It holds someone's real words, which a server's error may quote."""
 
 
 class Writer:
@@ -74,6 +76,7 @@ class Writer:
         # By number, so that a conversation stays with the instance that holds its KV.
         which = conversation.number % len(self._heads)
         call = Call(record, which, message(self._heads[which], body))
+        call.private = bool(ask.text)
         call.due = ask.think_time if turn else conversation.due
         if turn + 1 < len(conversation.asks):
             call.follow = lambda answer: self.call(

@@ -254,6 +254,8 @@ class Client:
         self._last_end = max(self._last_end, at)
         if stream.record.error:
             self.stall = max(self.stall, at - self._last_token)
+            if call.private:
+                stream.record.error = stream.record.error.partition(":")[0]
             allowed = stream.status in _RETRIED and call.record.retries < self._retries
             if (stale or allowed) and not self.stopped:
                 call.record.retries += 1

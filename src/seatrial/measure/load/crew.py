@@ -72,7 +72,7 @@ def _send_share(link: Connection, job: Job, share: tuple[int, int]) -> object:
 
 @contextmanager
 def background(job: Job) -> Iterator[list[int]]:
-    """Repeats a job meanwhile. Afterwards the list holds how many requests were ok, and not."""
+    """Repeats a job meanwhile. Afterwards the list holds how many were answered, and failed."""
     tally: list[int] = []
     with _started(_repeat, [(job,)]) as [link]:
         _receive(link)
@@ -83,15 +83,19 @@ def background(job: Job) -> Iterator[list[int]]:
 
 def _repeat(link: Connection, job: Job) -> object:
     ok = failed = 0
+    begun = False
 
     def sink(table: pa.Table, _: float) -> bool:
-        nonlocal ok, failed
-        errors = table["error"].to_pylist()
-        ok += errors.count(None)
-        failed += sum(bool(error) and not error.startswith("stopped") for error in errors)
+        nonlocal ok, failed, begun
+        for error, ttft in zip(table["error"].to_pylist(), table["ttft"].to_pylist(), strict=True):
+            stopped = error and error.startswith("stopped")
+            ok += ttft is not None and bool(stopped or not error)
+            failed += bool(error and not stopped)
+        if not begun:
+            begun = True
+            link.send("under way")
         return link.poll()
 
-    link.send("ready")
     for round in count():
         workloads.run(replace(job, salt=job.salt ^ round, round=round), sink)
         if link.poll():

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import socket
 import ssl
 from contextlib import closing, suppress
@@ -18,6 +19,7 @@ from seatrial.evidence.records import Server
 from seatrial.plan.workloads import Access
 
 _MAX_REPLY = 1 << 20
+_LISTENING = "0A"
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,19 @@ def is_listening(endpoint: Endpoint) -> bool:
     ):
         return True
     return False
+
+
+def listeners(endpoint: Endpoint) -> set[str]:
+    """The identities of the sockets behind a loopback address. A restart makes new ones."""
+    if not re.fullmatch(r"localhost|127\.[0-9.]+|::1", endpoint.host):
+        return set()
+    tables = (
+        path.read_text() for path in map(Path, ["/proc/net/tcp", "/proc/net/tcp6"]) if path.exists()
+    )
+    rows = (line.split() for table in tables for line in table.splitlines())
+    return {
+        row[9] for row in rows if row[3] == _LISTENING and row[1].endswith(f":{endpoint.port:04X}")
+    }
 
 
 def free_port() -> int:

@@ -145,11 +145,14 @@ def context_needed(workload: AnyWorkload, folder: Path) -> int:
         return max(shape.longest for shape in workload.shapes)
     if isinstance(workload, Restore):
         return workload.input_tokens + workload.output_tokens
-    longest = 0
+    longest = count = 0
     for row in traces.read(workload, folder):
+        count += 1
         if row.time is None and not workload.concurrency:
             raise BadInput(
                 f'{workload.file} has no times. Name them in "columns", or give "concurrency".'
             )
         longest = max(longest, row.input_tokens + row.output_tokens)
+    if count < (most := max(workload.concurrency, default=0)):
+        raise BadInput(f"{count} rows of {workload.file} cannot reach a concurrency of {most}.")
     return longest

@@ -100,7 +100,7 @@ class Stream:
         last, record = self.last_token, self.record
         try:
             if not (
-                self._amid_answer and last and last <= arrived and int(size, 16) == len(rest) + 3
+                self._amid_answer and last and last <= arrived and size == b"%x" % (len(rest) + 3)
             ):
                 return False
             event = _decode(rest)

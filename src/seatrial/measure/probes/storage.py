@@ -17,7 +17,7 @@ _IN_ORDER, _AT_RANDOM = 2, 10
 
 
 def check(settings: Settings, place: Place) -> None:
-    require_space(place.path, settings.size)
+    require_space(place.path, max(settings.size, _IN_ORDER * (place.device_cache or 0)))
     if settings.tool == "fio":
         tools.require("fio", "fio", place.env)
     _patterns(settings, place)

@@ -5,7 +5,7 @@ from typing import Any
 
 from seatrial.errors import BadInput
 from seatrial.evidence import requests
-from seatrial.measure.results.run import ImportedRun
+from seatrial.measure.results.run import ImportedRun, level
 
 _TIMINGS = {
     "time_to_first_token": "ttft",
@@ -33,7 +33,12 @@ def summary(found: dict[str, Any]) -> ImportedRun:
             if re.fullmatch(r"avg|max|p[0-9]+", statistic):
                 key = f"{ours}.{statistic.replace('avg', 'mean')}"
                 values[key] = value * _SECONDS[found[name]["unit"]]
-    return ImportedRun(values)
+    phase = found["input_config"]["phases"][-1]
+    sent, got = (found.get(f"{way}_sequence_length") for way in ("input", "output"))
+    tokens = (sent["avg"], got["avg"]) if sent and got else None
+    return ImportedRun(
+        values, level=level(phase.get("concurrency"), phase.get("rate")), tokens=tokens
+    )
 
 
 def records(found: list[dict[str, Any]]) -> ImportedRun:

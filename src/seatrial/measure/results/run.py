@@ -1,5 +1,6 @@
 """One run that was made elsewhere."""
 
+import math
 from dataclasses import dataclass, field
 
 import pyarrow as pa
@@ -17,3 +18,11 @@ class ImportedRun:
     workload: str = ""
     level: Level | None = None
     emulated: bool = False
+    tokens: tuple[float, float] | None = None
+    """The mean in and out, where a summary says."""
+
+
+def level(concurrency: object, rate: object) -> Level | None:
+    if isinstance(rate, int | float) and math.isfinite(rate):
+        return Level("r", rate)
+    return Level("c", concurrency) if isinstance(concurrency, int | float) else None

@@ -4,17 +4,18 @@ import re
 import string
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from seatrial import units
 from seatrial.errors import BadInput
 from seatrial.measure import tables
-from seatrial.measure.results.run import ImportedRun
+from seatrial.measure.results.run import ImportedRun, level
 from seatrial.metrics import Metric
 from seatrial.plan.targets import ANY
-from seatrial.plan.workloads import Level
 from seatrial.units import Unit
 
 _BLANKS = {"", "-", "na", "n/a", "nan", "null", "none"}
+_SUMMARY_ROWS = {"mean", "avg", "average", "median", "total", "sum", "stdev", "平均", "合计"}
 _BASE_UNITS = {Unit.SECONDS: "s", Unit.BYTES: "B", Unit.BANDWIDTH: "B/s"}
 _SPELT = {"tok_s": "tokens/s", "tokens_s": "tokens/s", "req_s": "requests/s", "pct": "%"}
 
@@ -45,7 +46,9 @@ def read(path: Path) -> list[ImportedRun]:
     for line, row in tables.rows(path, is_header, 'a column "arm" and a metric, such as ttft.p50'):
         try:
             for run in _runs(row):
-                run.arm = spellings.setdefault((run.arm or "").casefold(), run.arm or "")
+                run.arm = spellings.setdefault(
+                    normalize("NFC", run.arm or "").casefold(), run.arm or ""
+                )
                 runs.append(run)
         except BadInput as error:
             raise BadInput(f"{path}:{line}: {error}") from None
@@ -58,25 +61,29 @@ def _runs(row: dict[str, str]) -> list[ImportedRun]:
     plain = {tables.key(name): cell for name, cell in row.items()}
     if plain.get("arm") == "":
         raise BadInput("this row names no arm. Fill it in, or delete the row.")
-    level = (
-        Level("c", tables.number(plain["concurrency"], whole=True))
-        if "concurrency" in plain
-        else None
-    )
-    found: dict[str, ImportedRun] = {}
+    if summary := _SUMMARY_ROWS.intersection(cell.lower() for cell in row.values()):
+        raise BadInput(f'a row marked "{summary.pop()}" is not a run. Delete it.')
+    load = level(*(_finite(plain.get(name)) for name in ("concurrency", "rate")))
+    named, found = plain.get("workload", ""), dict[str, ImportedRun]()
     for name, cell in row.items():
         if column := _column(name):
-            arm, workload = (plain["arm"], column.prefix) if "arm" in plain else (column.prefix, "")
+            arm, workload = (
+                (plain["arm"], column.prefix or named) if "arm" in plain else (column.prefix, "")
+            )
             if not arm:
                 raise BadInput(f'add a column "arm", or name the arm in "{name}".')
             run = found.setdefault(
-                column.prefix, ImportedRun(arm=arm, workload=workload, level=level)
+                column.prefix, ImportedRun(arm=arm, workload=workload, level=load)
             )
             if column.metric.name in run.values:
                 raise BadInput(f"two columns give {column.metric.name}. Keep one.")
             if cell.lower() not in _BLANKS:
                 run.values[column.metric.name] = column.value(cell)
     return list(found.values())
+
+
+def _finite(cell: str | None) -> float | None:
+    return None if cell is None or cell.lower() in ("", "inf") else tables.number(cell)
 
 
 def _column(name: str) -> _Column | None:

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from seatrial.evidence import requests
-from seatrial.measure.results.run import ImportedRun
+from seatrial.measure.results.run import ImportedRun, level
 
 _SUMMARY = re.compile(r"(mean|median|p[0-9.]+)_(ttft|tpot|itl|e2el)_ms")
 _OURS = {"median": "p50", "e2el": "latency"}
@@ -12,10 +12,11 @@ _OURS = {"median": "p50", "e2el": "latency"}
 
 def run(found: dict[str, Any]) -> ImportedRun:
     seconds, arm = float(found["duration"]), found.get("label")
+    load = level(found.get("max_concurrency"), found.get("request_rate"))
     if found.get("ttfts"):
         columns = [found[name] for name in ("ttfts", "itls", "input_lens", "output_lens", "errors")]
         rows = [_request(index, *row) for index, row in enumerate(zip(*columns, strict=True))]
-        return ImportedRun(requests=requests.table(rows), seconds=seconds, arm=arm)
+        return ImportedRun(requests=requests.table(rows), seconds=seconds, arm=arm, level=load)
     ok = found["completed"]
     values = {
         "throughput": found["output_throughput"],
@@ -27,7 +28,9 @@ def run(found: dict[str, Any]) -> ImportedRun:
         if match := _SUMMARY.fullmatch(name):
             statistic, timing = (_OURS.get(part, part) for part in match.groups())
             values[f"{timing}.{statistic}"] = value / 1000
-    return ImportedRun({name: float(value) for name, value in values.items()}, arm=arm)
+    tokens = found["total_input_tokens"] / max(ok, 1), found["total_output_tokens"] / max(ok, 1)
+    numbers = {name: float(value) for name, value in values.items()}
+    return ImportedRun(numbers, arm=arm, level=load, tokens=tokens if ok else None)
 
 
 def _request(

@@ -84,8 +84,8 @@ class Reader:
         return seconds
 
     def _unit(self, record: dict[str, Any], column: str, value: float) -> str:
-        named = re.fullmatch(_NAMES["time"], tables.key(column))
-        if unit := self._settings.time_unit or (named and named[2]):
+        named = re.search(r"[\W_](s|ms|us|ns)\W*$", column, re.I)
+        if unit := self._settings.time_unit or (named and named[1].lower()):
             return unit
         for unit, scale in _SECONDS.items():
             if _EPOCH_RANGE[0] < value * scale < _EPOCH_RANGE[1]:
@@ -93,7 +93,7 @@ class Reader:
         keys = set(map(tables.key, record))
         if _BAILIAN in keys or _BURSTGPT in keys:
             return "s"
-        if keys >= _MOONCAKE | {"hashids"}:
+        if keys >= _MOONCAKE | {"hashids"} and "." not in str(record[column]):
             return "ms"
         raise BadInput(f'"{column}" could be in seconds or milliseconds. Give "time_unit".')
 
@@ -107,7 +107,10 @@ class Reader:
                 f"{len(hashes)} hashes do not fit {row.input_tokens} tokens in blocks of {size}. "
                 'Give "block_tokens".'
             )
-        row.hashes, row.block_tokens = [xxh3_64_intdigest(str(it).encode()) for it in hashes], size
+        row.hashes, row.block_tokens = (
+            [xxh3_64_intdigest(str(it).removesuffix(".0").encode()) for it in hashes],
+            size,
+        )
 
 
 def _date(text: str) -> float:
