@@ -1,3 +1,4 @@
+import shlex
 import signal
 import sys
 import time
@@ -81,11 +82,12 @@ def test_an_engine_that_never_recovers_fails(disk):
     assert (done.returncode, "did not recover" in done.stderr) == (1, True)
 
 
-def test_a_crash_that_a_supervisor_and_retries_would_hide(disk):
-    content = plan(soak("engine.exits == 0", duration="1h", arm="disk"), env={"CHEAT": "crashes"})
-    content["engine"]["start"] = f"while :; do ({CHEAT}); CHEAT=; done"
-    content["workloads"]["chat"]["retries"] = 9
-    done = trial(disk, content)
+def test_a_crash_that_a_supervisor_hides(disk):
+    """It is killed and back between two runs, so no request fails."""
+    serve = f"sh -c {shlex.quote(f'echo $$ > engine.pid; {CHEAT}')} 2>> serve.log"
+    crash = ": > serve.log; kill -9 $(cat engine.pid); until grep -q Serving serve.log; do sleep 0.1; done; sleep 1"
+    gate = soak("engine.exits == 0", duration="1h", workloads=["restore"])
+    done = trial(disk, plan(gate, engine={"start": f"while :; do {serve}; done", "reset": crash}))
     assert (done.returncode, "something else restarted it" in done.stderr) == (1, True)
 
 

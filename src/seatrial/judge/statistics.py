@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv, ndtri, stdtrit
+import scipy  # It loads `special` on first use.
 
 from seatrial.evidence.requests import Floats
 
@@ -20,7 +20,7 @@ class Interval:
 
 
 def _t(freedom: int) -> float:
-    return float(stdtrit(freedom, 1 - ALPHA))
+    return float(scipy.special.stdtrit(freedom, 1 - ALPHA))
 
 
 def mean(samples: Floats) -> Interval:
@@ -50,11 +50,11 @@ def share(hits: Floats, totals: Floats) -> Interval:
     effective = total
     if clusters > 1 and (spread := float(((hits - rate * totals) ** 2).sum())) > 0:
         variance = spread * clusters / (clusters - 1) / total**2
-        few_clusters = (float(ndtri(1 - ALPHA)) / _t(clusters - 1)) ** 2
+        few_clusters = (float(scipy.special.ndtri(1 - ALPHA)) / _t(clusters - 1)) ** 2
         effective = min(total, rate * (1 - rate) / variance * few_clusters)
     hit, miss = rate * effective, (1 - rate) * effective
-    low = float(betaincinv(hit, miss + 1, ALPHA)) if hit else 0.0
-    high = float(betaincinv(hit + 1, miss, 1 - ALPHA)) if miss else 1.0
+    low = float(scipy.special.betaincinv(hit, miss + 1, ALPHA)) if hit else 0.0
+    high = float(scipy.special.betaincinv(hit + 1, miss, 1 - ALPHA)) if miss else 1.0
     return Interval(rate, low, high)
 
 
@@ -78,7 +78,9 @@ def robust_trend(times: Floats, values: Floats, span: float) -> Interval:
     """The same by Theil and Sen: the median slope between two points, with Kendall's interval."""
     first, second = np.triu_indices(count := len(times), 1)
     changes = np.sort((values[second] - values[first]) / (times[second] - times[first])) * span
-    reach = float(ndtri(1 - ALPHA)) * math.sqrt(count * (count - 1) * (2 * count + 5) / 18)
+    reach = float(scipy.special.ndtri(1 - ALPHA)) * math.sqrt(
+        count * (count - 1) * (2 * count + 5) / 18
+    )
     outside = max(0, math.floor((len(changes) - reach) / 2) - 1)
     return Interval(
         float(np.median(changes)), float(changes[outside]), float(changes[-1 - outside])

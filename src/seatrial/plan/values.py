@@ -83,4 +83,4 @@ Criteria = Annotated[list[str], OneOrMany]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)

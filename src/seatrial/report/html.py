@@ -26,7 +26,7 @@ from seatrial.judge.series import Series
 from seatrial.metrics import LOAD, Metric
 from seatrial.plan.schema import CompareGate, Gate, Plan, SoakGate
 from seatrial.plan.targets import sources
-from seatrial.report import charts, host, wording
+from seatrial.report import host, wording
 from seatrial.units import Unit, show
 
 _MOST_ROWS = 200
@@ -56,7 +56,7 @@ def render(
     templates.filters["draw"] = lambda chart: chart() if with_charts else ""
     # Only from a sound gate: a chart of an invalid gain would be quoted all the same.
     gains = [
-        (result, partial(charts.against_limit, result.change, result.better == "lower"))
+        (result, partial(_draw, "against_limit", result.change, result.better == "lower"))
         for gate in verdict.gates
         for result in gate.results
         if gate.verdict != "invalid" and result.required and result.baseline and result.change
@@ -99,6 +99,13 @@ def stated_verdict(page: str) -> str | None:
     return title[1].lower() if title else None
 
 
+def _draw(chart: str, *data: object) -> str:
+    """Matplotlib takes half a second to import, which `verify` has no need of."""
+    from seatrial.report import charts
+
+    return str(getattr(charts, chart)(*data))
+
+
 def _steps(evidence: Evidence, plan: Plan, gate: Gate, judged: GateVerdict) -> Iterator[Series]:
     if not isinstance(gate, CompareGate):
         yield Series(evidence, plan, gate.name)
@@ -117,12 +124,15 @@ def _figures(series: Series, gate: Gate, judged: GateVerdict) -> Iterator[_Figur
         it.metric: it for it in judged.results if it.baseline_runs and it.arm == series.candidate
     }
     for result in paired.values():
-        yield f"{result.metric} in every run", partial(charts.each_run, result)
+        yield f"{result.metric} in every run", partial(_draw, "each_run", result)
     for source in sources(series.plan, gate):
         loads = {arm: series.loads(source, arm) for arm in series.plan.stack(series.candidate)[-2:]}
         if source.phase == "measure" and all(loads.values()):
             timings = {arm: samples.merge(runs).timings["ttft"] for arm, runs in loads.items()}
-            yield f"{source.label('ttft')} of every request", partial(charts.distribution, timings)
+            yield (
+                f"{source.label('ttft')} of every request",
+                partial(_draw, "distribution", timings),
+            )
 
 
 def _timelines(series: Series, gate: SoakGate) -> Iterator[_Figure]:
@@ -132,7 +142,7 @@ def _timelines(series: Series, gate: SoakGate) -> Iterator[_Figure]:
 
     def chart(points: Callable[[], list[tuple[float, float]]], unit: Unit) -> str:
         times, values = np.array(points()).T
-        return charts.over_time(times - began, values, unit)
+        return _draw("over_time", times - began, values, unit)
 
     for source in sources(series.plan, gate):
         cycles = series.loads(source, series.plan.soak_arm(gate))
