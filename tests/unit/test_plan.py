@@ -148,6 +148,11 @@ def test_a_plan_pins_its_trace(tmp_path):
         reader.read(plans.write(tmp_path, content))
 
 
+def test_the_plan_in_the_manual(read):
+    manual = (Path(__file__).parents[2] / "docs/plan.md").read_text(encoding="utf-8")
+    assert len(read(manual.split("```")[1].removeprefix("yaml")).gates) == 4
+
+
 def test_anchors_and_merges(read):
     text = PLAN.replace("  restore: {", "  restore: &base {")
     plan = read(text.replace("gates:", "  long: {<<: *base, input_tokens: 9000}\ngates:"))

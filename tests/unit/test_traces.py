@@ -31,11 +31,12 @@ def read(tmp_path):
         "\ufeffOur trace\r\n\r\nTime (s);Input Tokens;Output Tokens;\r\n10;1 200;5;\r\n;;;\r\n11,5;30;6;\r\n",
         'OSL\tISL\ttimestamp_ms\n5\t"1,200"\t0\n0\t9\t1\n6\t30.0\t1500\n',
         "TIMESTAMP,ContextTokens,GeneratedTokens\n2027/1/2 9:00:00,1200,5\n2027-01-02T10:00:01.5000000+01:00,30,6",
+        "time,isl,osl\n16/11/2023 9:00:00 PM,1200,5\n16 Nov 2023 21:00:01.5,30,6",
         "timestamps,prompt_len,completion_tokens\n1798896418000,1200,5\n1798896419500,30,6\n",
         '{"time_s": 0, "isl": 1200, "osl": 5}\n\n{"osl": "6", "isl": 30, "time_s": 1.5}\n',
         '[{"time_s": 0, "isl": 1200, "osl": 5},\n {"time_s": 1.5, "isl": 30, "osl": 6}]',
     ],
-    ids=["clean", "spreadsheet", "tabs", "dates", "epoch", "jsonl", "json"],
+    ids=["clean", "spreadsheet", "tabs", "dates", "spelt dates", "epoch", "jsonl", "json"],
 )
 @pytest.mark.parametrize("name", ["t.txt", "t.gz"])
 def test_one_trace_however_it_is_saved(read, text, name):
@@ -60,7 +61,7 @@ def test_columns_can_be_named_and_rows_limited(read):
         (CLEAN + "12,99999999,1", r"t.csv:4: .* over the limit"),
         (CLEAN + "2027-01-02 10:00,1,1", r"t.csv:4: .* not written like"),
         (CLEAN.replace("time_s", "time"), r't.csv:2: .* Give "time_unit"'),
-        (CLEAN.replace("10,", "01/02/2027 10:00,"), r"t.csv:2: .* is not a time such as"),
+        (CLEAN.replace("10,", "01/02/2027 10:00,"), r"t.csv:2: .* day or month first"),
         (CLEAN + "#DIV/0!,1,1", r"t.csv:4: "),
         ('{"timestamp": 0.5, "input_length": 1, "output_length": 1, "hash_ids": [1]}', "time_unit"),
         ("a,b\n1,2", "none of the first 30 lines is a header"),

@@ -19,7 +19,7 @@ _IN_TEXT = [
     re.compile(pattern, re.I)
     for pattern in [
         r"((?<![\w-])--api[_-]key[\s\\]+)"  # vLLM takes several.
-        rf"((?:[^\s\\;&|<>'\"-][^\s;&|]*[ \t]+){1, 8}[^\s\\;&|<>-]\S*)",
+        r"((?:[^\s\\;&|<>'\"-][^\s;&|]*[ \t]+){1,8}[^\s\\;&|<>-]\S*)",
         rf"((?<![\w-])--(?:[a-z0-9]+[_-]){{0,3}}(?:{_WORDS})(?:=|[\s\\]+)){_VALUE}",
         rf"((?:ipmitool.{{0,200}}? (?-i:-P)|sshpass (?-i:-p)|redis-cli.{{0,200}}? -a) ?){_VALUE}",
         rf"""((?<![a-z0-9])(?:{_WORDS})(?:=|["']: ?|: )(?:Bearer |Basic )?){_VALUE}""",

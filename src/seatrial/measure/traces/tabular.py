@@ -114,14 +114,22 @@ class Reader:
 
 
 def _date(text: str) -> float:
-    """Only year-first dates, since 01/02 is another day in another country."""
-    padded = re.sub(
-        r"^([0-9]{4})[-/.]([0-9]{1,2})[-/.]([0-9]{1,2})[ T]+([0-9]{1,2}):",
-        lambda match: "{}-{:0>2}-{:0>2} {:0>2}:".format(*match.groups()),
-        text,
-    )
     try:
-        moment = datetime.fromisoformat(re.sub(r" ?(UTC|GMT)$", "Z", padded))
+        moment = datetime.fromisoformat(text)
     except ValueError:
-        raise BadInput(f'"{text:.40}" is not a time such as 2027-01-31 18:15:46.680.') from None
+        moment = _spelt_date(text)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _spelt_date(text: str) -> datetime:
+    from dateutil import parser
+
+    orders = [False] if re.match("[0-9]{4}", text) else [False, True]
+    try:
+        readings = {parser.parse(text, dayfirst=order) for order in orders if ":" in text}
+    except (ValueError, OverflowError):
+        readings = set()
+    if len(readings) != 1:
+        cause = "could be day or month first. Write it" if readings else "is not a time such"
+        raise BadInput(f'"{text:.40}" {cause} as 2027-01-31 18:15:46.680.')
+    return readings.pop()
