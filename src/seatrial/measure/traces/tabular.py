@@ -124,6 +124,7 @@ def _date(text: str) -> float:
 def _spelt_date(text: str) -> datetime:
     from dateutil import parser
 
+    readings: set[datetime]
     orders = [False] if re.match("[0-9]{4}", text) else [False, True]
     try:
         readings = {parser.parse(text, dayfirst=order) for order in orders if ":" in text}
