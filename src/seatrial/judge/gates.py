@@ -97,7 +97,8 @@ def _inspect(sheet: Sheet, series: Series) -> None:
         return
     found = inventory.tally(hosts[0])
     sheet.metrics = found.values
-    sheet.note(inventory.caveats(hosts[0]))
+    audited = any(target.name.startswith("audit.") for target in sheet.required)
+    sheet.note(inventory.caveats(hosts[0], unchecked=audited))
     sheet.judge(lambda target: criteria.as_it_stands(target, found))
 
 

@@ -117,8 +117,11 @@ def gaps(host: Host) -> Iterator[str]:
         yield "Accelerators are present, but no vendor's tool describes them all."
 
 
-def caveats(host: Host) -> Iterator[str]:
+def caveats(host: Host, *, unchecked: bool = True) -> Iterator[str]:
+    """A rule that could not run qualifies a verdict only if that rests on the audit."""
     yield from gaps(host)
     for finding in audit.findings(host):
-        start = f"Not checked ({finding.rule}): " if finding.status == "unchecked" else ""
-        yield f"{start}{finding.evidence} {finding.fix}".strip()
+        if finding.status != "unchecked":
+            yield f"{finding.evidence} {finding.fix}".strip()
+        elif unchecked:
+            yield f"Not checked ({finding.rule}): {finding.evidence} {finding.fix}".strip()
