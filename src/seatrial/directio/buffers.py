@@ -29,13 +29,6 @@ def allocate(size: int) -> memoryview:
     return memoryview(region)[start : start + size]
 
 
-def lend(buffer: memoryview) -> None:
-    """Lets the kernel take an allocation's pages if it runs short. Until then, reuse is free."""
-    if isinstance(buffer.obj, mmap.mmap):
-        with suppress(OSError):
-            buffer.obj.madvise(mmap.MADV_FREE)
-
-
 def blocks(count: int, size: int) -> list[memoryview]:
     """Buffers of one size in one allocation, each starting on an aligned address."""
     stride = aligned(size)

@@ -32,7 +32,6 @@ class Snapshot(NamedTuple):
 
     def release(self) -> None:
         """Keeps the memory for the next save, since fresh pages cost as much as the copy."""
-        directio.lend(self.memory)
         _spare[:] = [self.memory]
 
 
