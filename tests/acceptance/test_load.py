@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.cli import COMMAND, journal, seatrial, trial, verdict, wait_for
+from support.cli import journal, seatrial, trial, verdict, wait_for, with_peak_memory
 from support.plans import plan, soak
 from tokenizers import Tokenizer
 
@@ -72,13 +72,9 @@ def test_memory_is_flat_from_100_000_to_a_million_requests(tmp_path):
     with server(f"{sys.executable} {SERVER} PORT {tmp_path}/log 0 0") as where:
         for count in (100_000, 1_000_000):
             options = f"--model mock --tokenizer words --input-tokens 16 --output-tokens 4 --concurrency 32 --requests {count} --json"
-            process = subprocess.Popen(
-                [*COMMAND, "load", str(where), *options.split()],
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-            )
-            assert json.load(process.stdout)["metrics"]["requests.ok"] == count
-            peaks.append(os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e6)
+            said, peak = with_peak_memory("load", where, *options.split())
+            assert json.loads(said)["metrics"]["requests.ok"] == count
+            peaks.append(peak / 1e6)
     print(f"\n{peaks[0]:.0f} MB, then {peaks[1]:.0f} MB")
     assert peaks[1] < 1.05 * peaks[0]
 

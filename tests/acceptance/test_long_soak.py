@@ -1,14 +1,12 @@
 """A real soak of 30 minutes, and the judging of a made-up one of 72 hours."""
 
-import os
-import subprocess
 import time
 from contextlib import ExitStack
 
 import numpy as np
 import psutil
 import pyarrow as pa
-from support.cli import COMMAND, journal, running, trial, verdict
+from support.cli import journal, running, trial, verdict, with_peak_memory
 from support.plans import inspect, plan, soak
 
 from seatrial.evidence import requests, telemetry
@@ -136,10 +134,7 @@ def test_72_hours_at_100_requests_a_second_are_judged_and_reported_in_a_minute(
         telemetry.append(disk / "run" / telemetry.FOLDER, list(latest.values()))
 
     began = time.monotonic()
-    process = subprocess.Popen(
-        [*COMMAND, "report", disk / "run"], stdout=subprocess.PIPE, text=True
-    )
-    said, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
-    took, peak = time.monotonic() - began, usage.ru_maxrss * 1024
+    said, peak = with_peak_memory("report", disk / "run")
+    took = time.monotonic() - began
     print(f"\n{said}\n{(number + 1) * size:,} requests: {took:.0f} s, {peak / 1e9:.2f} GB")
     assert ("PASS" in said, took < 60, peak < 2e9) == (True, True, True)

@@ -1,11 +1,14 @@
 """Drives the real command in a process of its own."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 
@@ -55,6 +58,23 @@ def verdict(folder):
 
 def has_run(folder, number):
     return (folder / f"run/requests/{number:06}.parquet").exists
+
+
+def with_peak_memory(*arguments):
+    """What the command printed, and its peak. `ru_maxrss` would include the test runner's."""
+    peak = 0
+    with tempfile.TemporaryFile("w+") as out:
+        process = subprocess.Popen(
+            [*COMMAND, *map(str, arguments)], stdout=out, stderr=subprocess.DEVNULL
+        )
+        while process.poll() is None:
+            if found := re.search(
+                r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()
+            ):
+                peak = int(found[1]) * 1024
+            time.sleep(0.02)
+        out.seek(0)
+        return out.read(), peak
 
 
 def hooks(folder):
