@@ -11,7 +11,7 @@ demo: .venv/installed
 	echo "Verified: seatrial verify $$out"
 
 test: .venv/installed
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

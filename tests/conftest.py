@@ -20,6 +20,7 @@ def _own_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin in every command run.
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.delenv("SEATRIAL_API_KEY", raising=False)
         patch.delenv("SEATRIAL_KV_TIERS", raising=False)

@@ -17,18 +17,21 @@ _IN_ORDER, _AT_RANDOM = 2, 10
 
 
 def check(settings: Settings, place: Place) -> None:
-    require_space(place.path, max(settings.size, _IN_ORDER * (place.device_cache or 0)))
     if settings.tool == "fio":
         tools.require("fio", "fio", place.env)
-    _patterns(settings, place)
+    require_space(place.path, _file_size(settings, place))
+
+
+def _file_size(settings: Settings, place: Place) -> int:
+    outrun = _AT_RANDOM if _patterns(settings, place) else _IN_ORDER
+    return max(settings.size, outrun * (place.device_cache or 0))
 
 
 def run(settings: Settings, place: Place) -> ProbeResult:
     """Writes a file of its own, flush included, then reads it round and round in each pattern."""
     check(settings, place)
     backing, patterns = {str(place.path): devices.backing(place.path)}, _patterns(settings, place)
-    outrun = (_AT_RANDOM if patterns else _IN_ORDER) * (place.device_cache or 0)
-    with ScratchFile(place.path, max(settings.size, outrun)) as scratch:
+    with ScratchFile(place.path, _file_size(settings, place)) as scratch:
         values = {"write_bandwidth": _write(scratch, settings.precondition or 0)}
         tool = None if settings.tool == "directio" else tools.find("fio", place.env)
         tool = tool if scratch.direct else None
