@@ -1,5 +1,7 @@
 """The real command, a real engine and a real disk, driven to each verdict."""
 
+import resource
+
 import pytest
 from support.cli import hooks, journal, seatrial, serving, trial
 from support.plans import SERVE, TINY_KV_BYTES, compare, inspect, plan, soak
@@ -55,6 +57,7 @@ def test_inconclusive(disk):
             {"env": {"SEATRIAL_KV_TIERS": "ram=50MB,./kv=50MB", "CHEAT": "keeps_ram"}},
             "but a cold restore needs",
         ),
+        ({"env": {"CHEAT": "pins_page_cache"}}, "served it from memory"),
         ({"env": {"CHEAT": "hides_hits"}}, "no count of cached tokens"),
         ({"env": {"CHEAT": "invents_hits"}}, "already cached"),
         ({"env": {"CHEAT": "wrong_kv"}}, "returns wrong KV"),
@@ -107,9 +110,11 @@ def test_a_rehearsal_cannot_pass_a_required_tail_limit(disk):
 
 
 def test_without_a_reset_the_engine_is_restarted_and_a_device_cache_is_displaced(disk):
-    storage = [{"path": "./kv", "device_cache": "4MB"}]
+    storage = [{"path": "./kv", "device_cache": "20MB"}]
     content = plan(compare(pairs=1), candidate={"storage": storage}, env={"CHEAT": "cannot_reset"})
+    before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock
     done = trial(disk, content)
+    assert 512 * (resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock - before) >= 40e6
     assert verdicts(done) == (3, ["inconclusive"])
     starts = [step["arm"] for step in journal(disk, "step") if step["action"] == "start"]
     assert (starts, done.json["gates"][0]["caveats"]) == (

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import mmap
 import os
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from aiohttp import web
 
 from seatrial.cli.app import main
+from seatrial.directio import DirectFile
 from seatrial.engine import emulated, openai, server
 from seatrial.kv import Store
 
@@ -18,6 +20,20 @@ generate, calls = Backend.generate, itertools.count(1)
 
 def keeps_ram():
     Store.drop_ram = lambda _: None
+
+
+def pins_page_cache():
+    """Reads through the page cache, and maps its files so that they cannot be evicted."""
+    mapped = []
+
+    def pin(_):
+        for path in Path("kv").glob("*.seg"):
+            with path.open("rb") as file:
+                mapped.append(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+            mapped[-1].read()
+
+    DirectFile._bypass_cache = lambda _: False
+    Store.drop_ram = pin
 
 
 def invents_hits():
