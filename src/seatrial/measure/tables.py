@@ -31,6 +31,12 @@ def opened(path: Path) -> Iterator[TextIO]:
         raise BadInput(f"{path} is not a whole gzip file: {error}.") from None
 
 
+def first_character(path: Path) -> str:
+    """Tells JSON from a table."""
+    with opened(path) as text:
+        return text.read(4096).lstrip()[:1]
+
+
 def lines(path: Path) -> Iterator[str]:
     with opened(path) as text:
         for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):

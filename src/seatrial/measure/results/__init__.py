@@ -19,9 +19,7 @@ MAX_BYTES = 1 << 30
 def read(path: Path) -> list[ImportedRun]:
     if path.stat().st_size > MAX_BYTES:
         raise BadInput(f"{path}: a result file may be at most 1 GiB.")
-    with tables.opened(path) as text:
-        opening = text.read(4096).lstrip()[:1]
-    if opening != "{":
+    if tables.first_character(path) != "{":
         return table.read(path)
     try:
         objects = list(_objects(path))

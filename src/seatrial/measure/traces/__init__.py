@@ -34,8 +34,7 @@ def read(settings: Trace, folder: Path = Path()) -> Iterator[Row]:
 
 
 def _records(path: Path, reader: tabular.Reader) -> Iterator[tuple[int | str, object]]:
-    with tables.opened(path) as text:
-        opening = text.read(4096).lstrip()[:1]
+    opening = tables.first_character(path)
     if opening == "[":
         yield from _array(path)
     elif opening == "{":
