@@ -4,13 +4,15 @@ import sys
 import time
 
 import pytest
+from support import exporters
 from support.cli import has_run, hooks, journal, running, trial, verdict, wait_for
 from support.plans import CHEAT, plan, soak
 
 
 def with_kernel_log(path):
-    code = "from seatrial.measure import kernel_log as log; from seatrial.cli.app import main"
-    return [sys.executable, "-c", f"{code}; log.KMSG = log.Path({str(path)!r}); main()"]
+    return patched(
+        f"from seatrial.measure import kernel_log as log; log.KMSG = log.Path({str(path)!r})"
+    )
 
 
 @pytest.mark.parametrize(
@@ -105,3 +107,36 @@ def test_a_value_that_cannot_be_read_stops_the_soak_at_once(disk):
     gate = soak("chat.hit_rate <= 50%", duration="1h", arm="disk")
     done = trial(disk, plan(gate, env={"CHEAT": "hides_hits"}))
     assert (done.returncode, "could not be read" in done.stderr) == (3, True)
+
+
+def patched(setup):
+    return [sys.executable, "-c", f"{setup}; from seatrial.cli.app import main; main()"]
+
+
+def test_an_uncorrectable_ecc_error_on_an_emulated_card(disk):
+    setup = "import itertools; from seatrial.measure import host; errors = itertools.count(); "
+    setup += "host.readings = lambda: {'accelerators.ecc_uncorrected': next(errors)}"
+    with running(disk, plan(soak("error_rate == 0")), command=patched(setup)) as process:
+        pass
+    assert (process.returncode, journal(disk, "fault")[0]["kind"]) == (1, "ecc")
+
+
+def test_a_live_limit_that_telemetry_never_feeds_is_invalid(disk):
+    with exporters.serving({"/metrics": lambda: "up 1\n"}) as url:
+        content = plan(soak("error_rate == 0"), telemetry={"prometheus": {"it": f"{url}/metrics"}})
+        content["limits"] = ["accelerators.temperature <= 90 C"]
+        setup = "from seatrial.trial import watch; watch._BLIND_SECONDS = 0; "
+        setup += "from seatrial.measure import telemetry; telemetry.latest = lambda *_: {}"
+        with running(disk, content, command=patched(setup)) as process:
+            pass
+    assert (process.returncode, "protects nothing" in journal(disk, "halted")[0]["reason"]) == (
+        3,
+        True,
+    )
+
+
+def test_an_engine_that_does_not_come_back_from_a_restart_fails(disk):
+    gate = soak("error_rate == 0", disruptions={"engine": {"every": "0.1s", "restart": True}})
+    start = f"test -f once && exit 4; touch once; {CHEAT}"
+    done = trial(disk, plan(gate, engine={"start": start}))
+    assert (done.returncode, "would not start" in journal(disk, "fault")[0]["detail"]) == (1, True)
