@@ -22,6 +22,8 @@ class Environment(Struct, kw_only=True):
     seed: int
     host: Host
     versions: dict[str, str]
+    nodes: list[str] = []
+    """Those of the plan's cluster that were found."""
 
 
 class Server(Struct, kw_only=True):

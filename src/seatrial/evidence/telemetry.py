@@ -28,6 +28,8 @@ class Sample(Struct, omit_defaults=True):
     resets: list[str] = []
     """Counters that went back, and so have no rate for this interval."""
     faults: list[str] = []
+    node: str = ""
+    """In a cluster, where it was read."""
 
 
 _decoder = msgspec.json.Decoder(Sample)
