@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format acceptance bench
+.PHONY: demo test test-cluster lint format acceptance bench
 
 demo: .venv/installed
 	@set -e; out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -12,6 +12,9 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
+
+test-cluster: .venv/installed
+	$(BIN)/pytest -v tests/cluster
 
 lint: .venv/installed
 	$(BIN)/ruff check .

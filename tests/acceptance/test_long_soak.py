@@ -77,9 +77,9 @@ def cycle(random, size):
     columns |= {"index": np.arange(size), "sent": np.arange(size) / 100, "streamed": zeros == 0}
     columns |= {"ttft": ttft, "answer_ttft": ttft, "latency": ttft + random.normal(4, 0.1, size)}
     columns |= {"gaps": pa.ListArray.from_arrays(offsets, gaps), "error": pa.nulls(size, "string")}
-    return pa.table({name: columns[name] for name in requests.SCHEMA.names}).cast(
-        requests.SCHEMA, safe=False
-    )
+    return pa.table(
+        {name: columns.get(name, columns["retries"]) for name in requests.SCHEMA.names}
+    ).cast(requests.SCHEMA, safe=False)
 
 
 def test_72_hours_at_100_requests_a_second_are_judged_and_reported_in_a_minute(

@@ -126,7 +126,7 @@ def test_a_live_limit_that_telemetry_never_feeds_is_invalid(disk):
         content = plan(soak("error_rate == 0"), telemetry={"prometheus": {"it": f"{url}/metrics"}})
         content["limits"] = ["accelerators.temperature <= 90 C"]
         setup = "from seatrial.trial import watch; watch._BLIND_SECONDS = 0; "
-        setup += "from seatrial.measure import telemetry; telemetry.latest = lambda *_: {}"
+        setup += "from seatrial.trial import monitor; monitor.latest = lambda *_: {}"
         with running(disk, content, command=patched(setup)) as process:
             pass
     assert (process.returncode, "protects nothing" in journal(disk, "halted")[0]["reason"]) == (

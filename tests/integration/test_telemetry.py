@@ -23,7 +23,7 @@ from support.machines import prints, tool, tree
 from seatrial.errors import BadInput
 from seatrial.evidence import telemetry as stored
 from seatrial.evidence.host import Host
-from seatrial.evidence.telemetry import Sample
+from seatrial.evidence.telemetry import Sample, newest
 from seatrial.judge.telemetry import summarise
 from seatrial.measure import telemetry
 from seatrial.measure.load.endpoint import free_port
@@ -70,7 +70,12 @@ def test_every_kind_of_source_at_once_with_one_hung_and_one_dead(tmp_path, monke
                 "covers": "rack",
             },
         )
-        with telemetry.recording(settings, time.monotonic() - 3600, folder) as latest:
+        zero = time.monotonic() - 3600
+
+        def latest():
+            return telemetry.latest(newest(folder).values(), time.monotonic() - zero)
+
+        with telemetry.recording(settings, zero, folder):
             wanted = {"cpu.use", "engine.output_tokens", "server.power", "meter.power"}
             until(lambda: wanted | {"accelerators.power"} <= latest().keys())
             until(lambda: {"prometheus.hung", "redfish"} <= stored.newest(folder).keys())
@@ -185,8 +190,8 @@ def test_energy_is_never_added_across_sources_or_guessed_over_a_long_gap(tmp_pat
     }
     assert summarise(steady, 10.5, 12).energy() == {("ipmi", "server.power"): 150}
     assert "line 22" in summarise(stored.read(tmp_path)).causes["sampler"]
-    assert telemetry.latest(tmp_path, 21) == {"server.power": 100}
-    assert telemetry.latest(tmp_path, 60) == {}
+    assert telemetry.latest(newest(tmp_path).values(), 21) == {"server.power": 100}
+    assert telemetry.latest(newest(tmp_path).values(), 60) == {}
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("seatrial.report", "."), autoescape=True
     )

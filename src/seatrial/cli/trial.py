@@ -72,7 +72,7 @@ def recover(
     json: output.Json = False,
 ) -> None:
     """Undo what a killed trial left applied."""
-    from seatrial.nodes import LocalNode
+    from seatrial.nodes import Shell
     from seatrial.trial import undo
 
     found, failures = 0, []
@@ -80,7 +80,7 @@ def recover(
         found += len(ledger.debts.steps)
         if forget:
             ledger.forgive()
-        failures += undo.recover(ledger, LocalNode(), output.progress)
+        failures += undo.recover(ledger, Shell(), output.progress)
     for host in undo.elsewhere():
         output.say(f"A trial on {host} has changes in force. Run `seatrial recover` there.")
     for failure in failures:
@@ -142,11 +142,10 @@ def reproduce(
 def _trial(
     source: "PlanFile", out: Path | None, *, keep: bool = False, resumed: bool = False
 ) -> tuple["Ending", Path]:
-    from seatrial.nodes import LocalNode
     from seatrial.trial import runner
 
     out = (out or _new_folder(source.plan.name)).absolute()
-    return runner.run(source, out, LocalNode(), output.progress, keep=keep, resumed=resumed), out
+    return runner.run(source, out, output.progress, keep=keep, resumed=resumed), out
 
 
 def _show(ending: "Ending", out: Path, json: bool, **extra: object) -> None:
@@ -158,10 +157,11 @@ def _show(ending: "Ending", out: Path, json: bool, **extra: object) -> None:
 
 
 def _forecast(source: "PlanFile", json: bool) -> None:
-    from seatrial.nodes import LocalNode
     from seatrial.trial import forecast, preflight
+    from seatrial.trial.station import stations
 
-    found = forecast.dry_run(source.plan, preflight.check(source, LocalNode()))
+    with stations(source.plan.cluster, source.folder) as fleet:
+        found = forecast.dry_run(source.plan, preflight.check(source, fleet), fleet.names)
     preflight.approval(source)
     if json:
         output.json({"metrics": found.metrics, "forecast": found.lines})

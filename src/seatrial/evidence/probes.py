@@ -22,3 +22,5 @@ class ProbeResult(Struct):
     """Shown beside the verdict, such as a card that is unlike its siblings."""
     output: str = ""
     """What the tool printed."""
+    spans: dict[str, tuple[float, float]] = {}
+    """For each rate that adds up over nodes, when it began and ended."""

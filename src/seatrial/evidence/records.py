@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from seatrial.evidence.host import Host
 from seatrial.evidence.probes import ProbeResult
-from seatrial.evidence.storage import Reads
+from seatrial.evidence.storage import Reads, Volume
 from seatrial.evidence.telemetry import Sample
 from seatrial.plan.schema import Plan
 
@@ -24,6 +24,10 @@ class Environment(Struct, kw_only=True):
     versions: dict[str, str]
     nodes: list[str] = []
     """Those of the plan's cluster that were found."""
+    kernels: int = 1
+    """How many machines they are. Containers on one count once."""
+    clocks: dict[str, tuple[float, float]] = {}
+    """How far each node's wall clock is ahead of the driver's, and the error of that."""
 
 
 class Server(Struct, kw_only=True):
@@ -58,11 +62,20 @@ class Step(Record, tag="step"):
     command: str
     status: int | None = None
     output: str = ""
+    nodes: list[str] = []
 
 
 class Inspected(Record, tag="inspected"):
     gate: str
     host: Host
+    node: str = ""
+
+
+class Mounted(Record, tag="mounted"):
+    """What a path is on each node of a cluster."""
+
+    path: str
+    volumes: dict[str, Volume]
 
 
 class Probed(Record, tag="probed"):
@@ -71,6 +84,12 @@ class Probed(Record, tag="probed"):
     result: ProbeResult
     device_cache: int | None = None
     """What the plan declares for that storage."""
+    node: str = ""
+    together: int = 1
+    """How many nodes took part."""
+    peer: str = ""
+    """The node that this one sent to."""
+    clock_error: float = 0.0
 
 
 Phase = Literal["fill", "measure", "warm"]
@@ -98,6 +117,8 @@ class Run(Record, tag="run", kw_only=True):
     seconds: float
     stall: float = 0.0
     client_cpu_seconds: float = 0.0
+    clock_error: float = 0.0
+    """The most by which a sender's clock may have been out."""
     server: Server
     first_logprobs: dict[int, dict[str, float]] = {}
     """For a restore, each conversation's likeliest first tokens."""
@@ -173,7 +194,7 @@ class Attempt(Record, tag="attempt"):
 
 
 AnyRecord = (
-    Step | Inspected | Probed | Run | Fault | Gauged | Disrupted | Gap | Soaked
+    Step | Inspected | Mounted | Probed | Run | Fault | Gauged | Disrupted | Gap | Soaked
     | Halted | Finished | Resumed | Attempt
 )  # fmt: skip
 _R = TypeVar("_R", bound=Record)

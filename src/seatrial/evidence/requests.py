@@ -12,6 +12,7 @@ Floats = NDArray[np.float64]
 SCHEMA = pa.schema(
     [
         ("index", pa.int32()),
+        ("sender", pa.int16()),
         ("sent", pa.float64()),
         ("ttft", pa.float64()),
         ("answer_ttft", pa.float64()),
@@ -60,6 +61,8 @@ class Request(Struct, gc=False):
     read_lag: float = 0.0
     """The same, for the worst of its tokens."""
     error: str | None = None
+    sender: int = 0
+    """In a cluster, its place in the environment's list of nodes."""
 
 
 def table(rows: Sequence[Request]) -> pa.Table:

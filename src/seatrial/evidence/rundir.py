@@ -4,6 +4,7 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -66,13 +67,19 @@ class RunDirectory:
         """The moment, on the monotonic clock, that records count from."""
         return self._began
 
-    def record(self, record: Record) -> None:
-        record.at = time.monotonic() - self._began
-        for name in _FREE_TEXT.intersection(record.__struct_fields__):
-            setattr(record, name, self.redactor.text(getattr(record, name)))
-        if isinstance(record, Probed):
-            record.result.output = self.redactor.text(record.result.output)
-        self._write(JOURNAL, msgspec.json.encode(record) + b"\n", "ab")
+    def record(self, *records: Record) -> None:
+        for record in records:
+            record.at = time.monotonic() - self._began
+            for name in _FREE_TEXT.intersection(record.__struct_fields__):
+                setattr(record, name, self.redactor.text(getattr(record, name)))
+            if isinstance(record, Probed):
+                record.result.output = self.redactor.text(record.result.output)
+        self._write(JOURNAL, msgspec.json.Encoder().encode_lines(records), "ab")
+
+    def note(self, record: Record) -> None:
+        """Journals if it can. A full disk must not stand between a change and its undoing."""
+        with suppress(OSError):
+            self.record(record)
 
     def record_run(self, run: Run, table: pa.Table) -> None:
         errors = [error and self.redactor.text(error) for error in table["error"].to_pylist()]
@@ -94,7 +101,7 @@ class RunDirectory:
     def _write(self, name: str, data: bytes, mode: str) -> None:
         path = self.path / name
         try:
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with path.open(mode) as file:
                 file.write(data)
                 file.flush()

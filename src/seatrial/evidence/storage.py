@@ -16,6 +16,19 @@ class Device(Struct, frozen=True):
     """Whose counters can show that a read was physical. "none" is a filesystem in memory."""
 
 
+class Volume(Struct, omit_defaults=True):
+    """A filesystem as one node sees it."""
+
+    kernel: str
+    filesystem: str
+    source: str
+    read_only: bool
+    id: str | None = None
+    transports: list[str] = []
+    namespaces: list[str] = []
+    """The world-wide names of the NVMe namespaces or LUNs below it."""
+
+
 class Reads(Struct):
     """Bytes physically read over an interval."""
 

@@ -65,8 +65,25 @@ def newest(folder: Path, tail: int = 1 << 19) -> dict[str, Sample]:
     for path in sorted(folder.glob(f"v{FORMAT}-*.jsonl"))[-2:]:
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - tail))
-            found |= {it.source: it for it in map(_decode, file) if it}
+            found |= {it.node + it.source: it for it in map(_decode, file) if it}
     return found
+
+
+def drained(folder: Path) -> Iterator[list[Sample]]:
+    """Each time, what has been added since the last. Files that are finished with are deleted."""
+    done: dict[Path, int] = {}
+    while True:
+        paths, samples = sorted(folder.glob("v*.jsonl")), list[Sample]()
+        for path in paths:
+            with path.open("rb") as file:
+                file.seek(done.setdefault(path, 0))
+                whole = [line for line in file if line.endswith(b"\n")]
+            done[path] += sum(map(len, whole))
+            samples += filter(None, map(_decode, whole))
+        for path in paths[:-2]:
+            path.unlink()
+            del done[path]
+        yield samples
 
 
 def combined(sample: Sample) -> dict[str, float]:
@@ -77,3 +94,12 @@ def combined(sample: Sample) -> dict[str, float]:
         for name, devices in sample.values.items()
         if devices
     }
+
+
+def over_nodes(readings: dict[str, dict[str, float]]) -> dict[str, float]:
+    """The same over nodes. A signal that any lacks is left out, as that one may be the worst."""
+    everywhere = set.intersection(*map(set, readings.values()))
+    values = {
+        name: {node: it[name] for node, it in readings.items()} for name in sorted(everywhere)
+    }
+    return combined(Sample(0, "", values=values))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from seatrial.units import Unit
 
@@ -61,6 +61,16 @@ class Check(Struct):
     arm: str | None = None
 
 
+class NodeTable(Struct):
+    """A gate's figures by node. Empty where there is no cluster."""
+
+    columns: dict[str, Unit] = {}
+    rows: dict[str, dict[str, float | str]] = {}
+    failing: list[str] = []
+    outliers: dict[str, list[str]] = {}
+    """How each is unlike its peers."""
+
+
 class GateVerdict(Struct, kw_only=True):
     name: str
     kind: str
@@ -72,6 +82,7 @@ class GateVerdict(Struct, kw_only=True):
     rejected: list[str] = []
     """Arms that did not pass, where the plan says to go on without them."""
     metrics: dict[str, float] = {}
+    nodes: NodeTable = field(default_factory=NodeTable)
 
 
 class TrialVerdict(Struct, kw_only=True):

@@ -4,7 +4,7 @@ import math
 
 from seatrial.evidence.records import Evidence, Halted, Inspected, Probed
 from seatrial.evidence.verdict import Check, GateVerdict, Result, Verdict, worst
-from seatrial.judge import comparison, criteria, inventory, soak, statistics
+from seatrial.judge import cluster, comparison, criteria, inventory, soak, statistics
 from seatrial.judge.samples import Tally
 from seatrial.judge.series import Series
 from seatrial.judge.sheet import Sheet
@@ -25,14 +25,21 @@ def judge(evidence: Evidence, plan: Plan, gate: Gate) -> GateVerdict:
     else:
         sheet, series = sheet_for(plan, gate), Series(evidence, plan, gate.name)
         match gate:
+            case InspectGate() if plan.cluster:
+                cluster.inspection(sheet, series, gate)
+            case _ if not _present(sheet, series):
+                pass
             case InspectGate():
                 _inspect(sheet, series)
             case ProbeGate():
                 _probe(sheet, series, gate)
             case SoakGate():
                 soak.judge(sheet, series, gate)
+                if plan.cluster:
+                    cluster.load(sheet, series, plan.soak_arm(gate))
         sheet.add_to(found)
         found.verdict = sheet.verdict()
+    found.caveats += cluster.caveats(evidence.environment)
     if halts:
         found.checks = halts + [check for check in found.checks if check.name != "Complete"]
         found.verdict = "invalid"
@@ -47,7 +54,10 @@ def sheet_for(plan: Plan, gate: Gate, arm: str = "") -> Sheet:
 def step(evidence: Evidence, plan: Plan, gate: CompareGate, candidate: str) -> Sheet:
     """One arm against the one before it."""
     sheet, series = sheet_for(plan, gate, candidate), Series(evidence, plan, gate.name, candidate)
-    comparison.of_trial(sheet, series, plan.stack(candidate)[-2], candidate, gate.pairs)
+    if _present(sheet, series):
+        comparison.of_trial(sheet, series, plan.stack(candidate)[-2], candidate, gate.pairs)
+    if plan.cluster:
+        cluster.load(sheet, series, candidate)
     for result in sheet.results if plan.noise_only else []:
         if result.value is not None:
             result.verdict = "inconclusive"
@@ -55,6 +65,11 @@ def step(evidence: Evidence, plan: Plan, gate: CompareGate, candidate: str) -> S
             sheet.metrics[f"{result.metric}.noise"] = result.noise
             result.detail = _resolution(result.noise, gate.pairs)
     return sheet
+
+
+def _present(sheet: Sheet, series: Series) -> bool:
+    sheet.check(cluster.presence(series))
+    return sheet.sound
 
 
 def _resolution(noise: float, pairs: int) -> str:
@@ -108,10 +123,13 @@ def _probe(sheet: Sheet, series: Series, gate: ProbeGate) -> None:
     if missing := [name for name in gate.probes if name not in results]:
         sheet.incomplete(f'Probe "{missing[0]}" did not run.')
         return
-    for source in sheet.sources:
-        sheet.report(source, [results[source.name]])
     for name, probe in gate.probes.items():
         if isinstance(probe, PathProbe) and probe.path:
             later = series.plan.not_in_force(probe.path, probe.arm or series.plan.baseline)
             sheet.note(f'Probe "{name}" ran before arm "{arm}" was applied.' for arm, _ in later)
+    if series.plan.cluster:
+        cluster.probes(sheet, series, gate)
+        return
+    for source in sheet.sources:
+        sheet.report(source, [results[source.name]])
     sheet.judge(lambda target: criteria.as_it_stands(target, results[target.source.name]))

@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from seatrial.evidence.records import Evidence, Probed, Record, Run, Turn
 from seatrial.evidence.verdict import Check
-from seatrial.judge import load_validity, samples, storage_validity
+from seatrial.judge import load_validity, samples, scaling, storage_validity
 from seatrial.judge.samples import Load, Sample, Tally
+from seatrial.metrics.cluster import Across
 from seatrial.plan.schema import Plan
 from seatrial.plan.targets import Source
 from seatrial.plan.workloads import Restore, Synthetic
@@ -68,6 +70,9 @@ class Series:
         if source.scope == "load":
             return list(self.loads(source, arm))
         probes = (it for it in self.of(Probed) if (it.name, it.turn.arm) == (source.name, arm))
+        if isinstance(source.catalogue, Across):
+            rounds = groupby(probes, lambda it: it.turn.round)
+            return [scaling.tally(source.catalogue, list(records)) for _, records in rounds]
         return [Tally(probe.result.values) for probe in probes]
 
     def checks(self) -> Iterator[Check]:

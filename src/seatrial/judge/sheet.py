@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from seatrial.evidence.records import Fault
-from seatrial.evidence.verdict import Check, GateVerdict, Result, Verdict, worst
+from seatrial.evidence.verdict import Check, GateVerdict, NodeTable, Result, Verdict, worst
 from seatrial.judge import caveats, criteria, load_validity, samples
 from seatrial.judge.samples import Load, Sample
 from seatrial.judge.series import Series
@@ -25,6 +25,7 @@ class Sheet:
         self.results: list[Result] = []
         self.caveats: dict[str, None] = {}
         self.metrics: dict[str, float] = {}
+        self.nodes = NodeTable()
         self._checks: dict[tuple[str, str | None], Check] = {}
 
     @property
@@ -40,6 +41,7 @@ class Sheet:
         gate.checks += [check for check in self._checks.values() if check not in gate.checks]
         gate.caveats += [caveat for caveat in self.caveats if caveat not in gate.caveats]
         gate.metrics |= self.metrics
+        gate.nodes = self.nodes if self.nodes.rows else gate.nodes
 
     def check(self, checks: Iterable[Check]) -> None:
         """Keeps one of a kind: the first that fails, or else the first for each arm."""

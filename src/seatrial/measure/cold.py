@@ -5,6 +5,7 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+from seatrial.measure.devices import nearest_folder
 from seatrial.measure.scratch import ScratchFile
 
 
@@ -26,5 +27,5 @@ def evict(folder: Path) -> int:
 
 def displace(folder: Path, device_cache: int) -> None:
     """Writes twice the size of an array's own cache through it."""
-    with ScratchFile(folder, 2 * device_cache) as scratch:
+    with ScratchFile(nearest_folder(folder), 2 * device_cache) as scratch:
         scratch.fill()

@@ -1,9 +1,11 @@
 """Which device backs a path, and how much has physically been read from it."""
 
+import math
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,10 +41,15 @@ def backing(path: Path, root: Path = Path("/")) -> Device:
     block = root / "sys/dev/block" / number
     if not (block / "stat").exists():
         return Device(number, source, filesystem, None, "process")
-    transport = "+".join(sorted(_transports(block))) or None
+    transport = "+".join(sorted(transports(block))) or None
     return Device(
         number, source, filesystem, transport, "none" if transport == "memory" else "device"
     )
+
+
+def below(path: Path) -> Device:
+    """What backs a folder that an engine may have yet to make."""
+    return backing(nearest_folder(path))
 
 
 def _mount(path: Path, root: Path) -> tuple[str, str, str, str]:
@@ -62,13 +69,13 @@ def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
-def _transports(block: Path) -> set[str]:
+def transports(block: Path) -> set[str]:
     """Follows partitions, RAID, device mapper and multipath down to the hardware."""
     block = block.resolve()
     if (block / "partition").exists():
         block = block.parent
     if below := [*block.glob("slaves/*"), *block.glob("multipath/*")]:
-        return set().union(*map(_transports, below))
+        return set().union(*map(transports, below))
     if named := [*block.glob("device/transport"), *block.glob("device/nvme*/transport")]:
         return {path.read_text().strip() for path in named}
     if block.name.startswith(("zram", "ram")):
@@ -86,8 +93,8 @@ def counters(
         if device.counters == "device":
             fields = (root / "sys/dev/block" / device.id / "stat").read_text().split()
             by_device[device.id] = int(fields[2]) * _SECTOR
-        elif device.counters == "nfs" and (total := _nfs_read_bytes(device, root)) is not None:
-            by_device[device.id] = total
+        elif device.counters == "nfs" and (size := _nfs_read_bytes(device, root)) is not None:
+            by_device[device.id] = size
     return Reads(devices, by_device, None if pids is None else _process_read_bytes(pids))
 
 
@@ -100,6 +107,22 @@ def since(before: Reads, after: Reads) -> Reads:
     if before.by_engine is None or after.by_engine is None:
         return Reads(after.devices, by_device, None)
     return Reads(after.devices, by_device, max(0, after.by_engine - before.by_engine))
+
+
+def total(nodes: Sequence[Reads]) -> Reads:
+    """As one machine's, under the first node's names for the devices."""
+    by_device: Counter[str] = Counter()
+    by_engine = []
+    for reads in nodes:
+        ids = {device.id: nodes[0].devices[path].id for path, device in reads.devices.items()}
+        for own, size in reads.by_device.items():
+            by_device[ids[own]] += size
+        # What one node's engine read elsewhere must not vouch for another's device.
+        counted = all(it.counters != "process" for it in reads.devices.values())
+        most = sum(reads.by_device.values()) if counted else math.inf
+        by_engine += [] if reads.by_engine is None else [min(reads.by_engine, most)]
+    known = len(by_engine) == len(nodes)
+    return Reads(nodes[0].devices, dict(by_device), int(sum(by_engine)) if known else None)
 
 
 def _nfs_read_bytes(device: Device, root: Path) -> int | None:

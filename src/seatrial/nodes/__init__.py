@@ -1,6 +1,16 @@
-"""One small interface for "do this on that machine"."""
+"""One small interface for "do this on those machines": this one, or a Ray cluster's."""
 
-from seatrial.nodes.local import LocalNode
-from seatrial.nodes.node import Command, Node, Outcome, Service, last_lines
+from seatrial.nodes.fleet import Fleet, LocalNode, Lost, Node
+from seatrial.nodes.shell import Command, Outcome, Service, Shell, last_lines
 
-__all__ = ["Command", "LocalNode", "Node", "Outcome", "Service", "last_lines"]
+__all__ = [
+    "Command",
+    "Fleet",
+    "LocalNode",
+    "Lost",
+    "Node",
+    "Outcome",
+    "Service",
+    "Shell",
+    "last_lines",
+]

@@ -1,12 +1,14 @@
 """What the settings of every probe have in common."""
 
 from seatrial.metrics import Catalogue
+from seatrial.plan.cluster import Nodes
 from seatrial.plan.values import Name, Section, Text
 
 
 class Probe(Section):
     kind: str
     arm: Name | None = None
+    nodes: Nodes | None = None
 
     def catalogue(self) -> Catalogue:
         raise NotImplementedError

@@ -13,8 +13,8 @@ from pydantic_core import ErrorDetails
 
 from seatrial.errors import BadInput, suggestion
 from seatrial.plan import rules
-from seatrial.plan.rules import Location, Problem
 from seatrial.plan.schema import Plan
+from seatrial.plan.values import Location, Problem
 from seatrial.plan.workloads import Trace
 
 MAX_BYTES = 1 << 20
@@ -64,12 +64,15 @@ def pin_traces(source: PlanFile) -> PlanFile:
         here, path = ("workloads", name, "file"), source.folder / Path(workload.file).expanduser()
         if not path.is_file():
             source.refuse([(here, f"{path} is not a file.")])
-        with path.open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-        if workload.sha256 not in (None, digest):
+        if workload.sha256 not in (None, digest := sha256(path)):
             source.refuse([(here, f'{path} is not the trace that "sha256" names.')])
         workloads[name] = workload.model_copy(update={"sha256": digest})
     return replace(source, plan=source.plan.model_copy(update={"workloads": workloads}))
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:

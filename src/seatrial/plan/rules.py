@@ -4,20 +4,20 @@ from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
 from seatrial.errors import BadInput, suggestion
+from seatrial.plan import cluster_rules
 from seatrial.plan.lengths import spread
 from seatrial.plan.probe import PathProbe
 from seatrial.plan.schema import CompareGate, Gate, Plan, ProbeGate, SoakGate
 from seatrial.plan.targets import Target, live_limit, targets
+from seatrial.plan.values import Location, Problem
 from seatrial.plan.workloads import Restore, Synthetic
-
-Location = tuple[str | int, ...]
-Problem = tuple[Location, str]
 
 _SALT_TOKENS = 16
 
 
 def problems(plan: Plan) -> Iterator[Problem]:
     yield from _engine(plan)
+    yield from cluster_rules.problems(plan)
     for name in plan.workloads:
         for key, message in _workload(plan, name):
             yield ("workloads", name, key), message

@@ -1,6 +1,6 @@
 """The shape of a plan file. Rules that span its parts are in `rules`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
@@ -13,12 +13,14 @@ from pydantic import (
 
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
-from seatrial.plan.probe import PathProbe
+from seatrial.plan.cluster import Cluster, Nodes, Sharing
+from seatrial.plan.probe import PathProbe, Probe
 from seatrial.plan.probes import AnyProbe
 from seatrial.plan.telemetry import Telemetry
 from seatrial.plan.values import (
     Bytes,
     Criteria,
+    Location,
     Lower,
     Name,
     OneOrMany,
@@ -28,6 +30,7 @@ from seatrial.plan.values import (
     Text,
     Url,
     Variable,
+    is_loopback,
 )
 from seatrial.plan.workloads import Access, AnyWorkload, Workload
 
@@ -38,6 +41,12 @@ class Engine(Access):
     stop: Text | None = None
     reset: Text | None = None
     ready_timeout: Seconds = 600
+    nodes: Nodes | None = None
+
+    @property
+    def on_each_node(self) -> bool:
+        """A loopback address is that of each node's own engine."""
+        return is_loopback(self.url[0])
 
 
 class Storage(Section):
@@ -63,6 +72,8 @@ class Arm(Section):
     check: Text | None = None
     apply: Text | None = None
     revert: Text | None = None
+    nodes: Nodes | None = None
+    """Where its hooks run. The first is the canary."""
     storage: Annotated[list[Storage], OneOrMany] | None = None
 
     @model_validator(mode="after")
@@ -87,6 +98,7 @@ class _Gate(Section):
 
 class InspectGate(_Gate):
     kind: Literal["inspect"]
+    nodes: Nodes | None = None
 
 
 class ProbeGate(_Gate):
@@ -111,6 +123,7 @@ class Disruption(Section):
     restart: bool = False
     apply: Text | None = None
     revert: Text | None = None
+    nodes: Nodes | None = None
     lasts: Pause = 0
     timeout: Seconds = 600
 
@@ -147,6 +160,7 @@ class Plan(Section):
     diagnostics: dict[Name, Text] = {}
     noise_only: bool = False
     """An A/A run, which accepts nothing."""
+    cluster: Cluster | None = None
     engine: Engine | None = None
     arms: Annotated[
         dict[Name, Annotated[Arm, BeforeValidator(lambda it: it or {})]], Field(min_length=1)
@@ -190,6 +204,19 @@ class Plan(Section):
         names = [name for gate in gates for name in gate.workloads]
         names += filter(None, [self.workloads[name].background for name in names])
         return {name: self.workloads[name] for name in names}
+
+    def probes(self) -> Iterator[tuple[Location, Probe]]:
+        for position, gate in enumerate(self.gates):
+            for name, probe in getattr(gate, "probes", {}).items():
+                yield ("gates", position, "probes", name), probe
+
+    def disruptions(self) -> Iterator[tuple[Location, Disruption]]:
+        for position, gate in enumerate(self.gates):
+            for name, disruption in getattr(gate, "disruptions", {}).items():
+                yield ("gates", position, "disruptions", name), disruption
+
+    def sharing(self, path: str) -> Sharing | None:
+        return self.cluster.sharing(path) if self.cluster else None
 
     def stack(self, arm: str) -> list[str]:
         """The arms whose changes are in force on `arm`: itself and all before it."""

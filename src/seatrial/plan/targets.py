@@ -6,9 +6,12 @@ from typing import Literal
 
 from seatrial.errors import BadInput, suggestion
 from seatrial.metrics import CYCLES, HOST, LIVE, LOAD, SOAK, Catalogue, Metric
+from seatrial.metrics.cluster import Across
 from seatrial.metrics.load import Timed
 from seatrial.plan import criteria
+from seatrial.plan.cluster import scales
 from seatrial.plan.criteria import Criterion, Limit
+from seatrial.plan.probe import Probe
 from seatrial.plan.probes import KINDS
 from seatrial.plan.schema import CompareGate, Gate, InspectGate, Plan, ProbeGate, SoakGate
 from seatrial.plan.workloads import Level, Restore
@@ -49,7 +52,9 @@ class Target:
 
 
 def sources(plan: Plan, gate: Gate) -> list[Source]:
-    found = [Source("host", HOST)] if isinstance(gate, InspectGate) else []
+    if isinstance(gate, InspectGate):
+        return [Source("host", Across(HOST, totals=True) if plan.cluster else HOST)]
+    found = []
     if isinstance(gate, CompareGate | SoakGate):
         for name in gate.workloads:
             workload = plan.workloads[name]
@@ -61,8 +66,15 @@ def sources(plan: Plan, gate: Gate) -> list[Source]:
             warm = isinstance(workload, Restore) and workload.warm
             found += runs + [replace(run, phase="warm") for run in runs if warm]
     if isinstance(gate, CompareGate | ProbeGate):
-        found += [Source("probe", probe.catalogue(), name) for name, probe in gate.probes.items()]
+        found += [Source("probe", _of(plan, gate, it), name) for name, it in gate.probes.items()]
     return [*found, Source("soak", SOAK)] if isinstance(gate, SoakGate) else found
+
+
+def _of(plan: Plan, gate: Gate, probe: Probe) -> Catalogue:
+    if not plan.cluster or probe.kind == "engine":
+        return probe.catalogue()
+    sizes = scales(plan.cluster.count) if isinstance(gate, ProbeGate) else []
+    return Across(probe.catalogue(), totals=probe.kind == "storage", scales=tuple(sizes))
 
 
 def targets(plan: Plan, gate: Gate, text: str) -> list[Target]:

@@ -7,7 +7,9 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, model_validator
 
 from seatrial.errors import BadInput
-from seatrial.plan.values import Name, OneOrMany, Seconds, Section, Text, check_url
+from seatrial.plan.values import Name, OneOrMany, Seconds, Section, Text, check_url, is_loopback
+
+_NODES_AT_FULL_RATE = 16
 
 
 def _address(text: str) -> str:
@@ -64,3 +66,18 @@ class Telemetry(Section):
     power: Power = Power()
     serve: Annotated[int, Field(gt=0, lt=1 << 16)] | None = None
     """The loopback port of Seatrial's own /metrics."""
+
+    def divided(self, nodes: int) -> tuple["Telemetry", "Telemetry"]:
+        """What a cluster's driver samples, and what each node does: its BMC and its loopback."""
+        own = {name: it for name, it in self.prometheus.items() if is_loopback(it.url)}
+        others = {name: it for name, it in self.prometheus.items() if name not in own}
+        power = self.power.model_copy(update={"ipmi": False})
+        interval = self.interval * max(1, nodes / _NODES_AT_FULL_RATE)
+        return self.model_copy(update={"prometheus": others, "power": power}), self.model_copy(
+            update={
+                "interval": min(interval, 600),
+                "prometheus": own,
+                "power": Power(ipmi=self.power.ipmi),
+                "serve": None,
+            }
+        )

@@ -16,6 +16,9 @@ from seatrial import units
 from seatrial.errors import BadInput
 from seatrial.units import Unit
 
+Location = tuple[str | int, ...]
+Problem = tuple[Location, str]
+
 MAX_CONCURRENCY = 50_000
 MAX_TOKENS = 10_000_000
 
@@ -54,6 +57,10 @@ def check_url(text: str) -> str:
     if parts.username or parts.query:
         raise BadInput("the URL must not carry a login or a query. Set SEATRIAL_API_KEY instead.")
     return text
+
+
+def is_loopback(url: str) -> bool:
+    return bool(re.fullmatch(r"localhost|127\.[0-9.]+|::1", urlsplit(url).hostname or ""))
 
 
 def _headers(headers: dict[str, str]) -> dict[str, str]:

@@ -151,6 +151,8 @@ class Restore(_Workload):
     warm: bool = True
     fill_on: Url | None = None
     wake_on: Url | None = None
+    migrate: bool = False
+    """In a cluster, each conversation wakes on the node after the one that filled it."""
 
     @property
     def levels(self) -> list[Level]:

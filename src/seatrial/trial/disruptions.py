@@ -8,6 +8,7 @@ from seatrial.errors import BadInput
 from seatrial.evidence import requests
 from seatrial.evidence.records import Disrupted, Fault, Turn
 from seatrial.plan.schema import SoakGate
+from seatrial.trial.hooks import Debt
 from seatrial.trial.rig import Rig
 from seatrial.trial.undo import Undo
 from seatrial.trial.watch import Tripped, Watch
@@ -17,7 +18,7 @@ class Disruptions:
     def __init__(self, rig: Rig, watch: Watch, gate: SoakGate) -> None:
         self._rig, self._watch, self._gate = rig, watch, gate
         self._next = {name: each.every for name, each in gate.disruptions.items()}
-        self._lasting: dict[str, tuple[float, Undo]] = {}
+        self._lasting: dict[str, tuple[float, Debt]] = {}
 
     @property
     def under_way(self) -> bool:
@@ -31,19 +32,22 @@ class Disruptions:
         self._watch.disrupted = bool(self._lasting)
         for name, disruption in self._gate.disruptions.items():
             if name in self._lasting:
-                until, undo = self._lasting[name]
+                until, debt = self._lasting[name]
                 if elapsed >= until:
                     del self._lasting[name]
-                    self._time_recovery(turn, name, partial(context.undo, undo))
+                    self._time_recovery(turn, name, partial(context.hooks.undo, debt))
             elif elapsed >= self._next[name] and (
                 elapsed < self._gate.duration or self._next[name] == disruption.every
             ):
                 self._next[name] = elapsed + disruption.every
-                env = context.env(turn.arm) | self._rig.engine.env
+                env, nodes = (
+                    context.env(turn.arm) | self._rig.engine.env,
+                    context.nodes(disruption.nodes),
+                )
                 if disruption.revert:
-                    undo = context.owe(Undo(f'disruption "{name}"', disruption.revert, None, env))
-                    self._lasting[name] = elapsed + disruption.lasts, undo
-                cause = partial(context.hook, "disrupt", disruption.apply or "", env)
+                    undo = Undo(f'disruption "{name}"', disruption.revert, None, env)
+                    self._lasting[name] = elapsed + disruption.lasts, context.hooks.owe(nodes, undo)
+                cause = partial(context.hooks.run, nodes, "disrupt", disruption.apply or "", env)
                 self._time_recovery(
                     turn, name, partial(self._restart, turn) if disruption.restart else cause
                 )

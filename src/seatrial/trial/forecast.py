@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from seatrial.errors import BadInput
+from seatrial.errors import BadInput, some
 from seatrial.evidence.secrets import commands
 from seatrial.judge import statistics
+from seatrial.plan.cluster import scales
 from seatrial.plan.lengths import spread
 from seatrial.plan.probe import PathProbe
 from seatrial.plan.schema import CompareGate, Gate, Plan, ProbeGate, SoakGate
@@ -42,9 +43,11 @@ def summary(plan: Plan, model: preflight.Model | None) -> str:
     return f"{duration}. It writes about {written}{soak}."
 
 
-def dry_run(plan: Plan, model: preflight.Model | None) -> Forecast:
+def dry_run(plan: Plan, model: preflight.Model | None, nodes: list[str]) -> Forecast:
     metrics = _metrics(plan, model)
     lines = ["Commands and settings:", *(f"  {key}: {text}" for key, text in commands(plan))]
+    if plan.cluster:
+        lines += ["", f"Found {len(nodes)} of {plan.cluster.count} nodes: {some(nodes)}."]
     for gate in plan.gates:
         lines += ["", f"{gate.name}:", *(f"  {line}" for line in _steps(plan, gate))]
     space = show(metrics.get("plan.disk_space"), Unit.BYTES)
@@ -89,6 +92,7 @@ def _metrics(plan: Plan, model: preflight.Model | None) -> dict[str, float]:
     if model and not plan.kv_bytes_per_token and any(map(plan.storage, plan.arms)):
         with suppress(BadInput):
             token_bytes = preflight.geometry_of(model).kv_bytes_per_token(plan.kv_dtype)
+    count = plan.cluster.count if plan.cluster else 1
     runs, seconds, writes = 0, 0.0, [(0.0, 0)]  # Bytes, and how many times.
     for gate in plan.gates:
         arms = [arm for name in list(plan.arms)[1:] for arm in plan.stack(name)[-2:]]
@@ -97,8 +101,10 @@ def _metrics(plan: Plan, model: preflight.Model | None) -> dict[str, float]:
             arms, seconds = [plan.soak_arm(gate)], seconds + gate.duration
         for probe in gate.probes.values() if isinstance(gate, ProbeGate | CompareGate) else []:
             times = rounds * len(arms) if isinstance(gate, CompareGate) else 1
-            seconds += times * getattr(probe, "duration", 0)
-            writes.append((probe.bytes_written() if isinstance(probe, PathProbe) else 0, times))
+            sizes = scales(count) if probe.kind == "storage" and gate.kind == "probe" else [count]
+            seconds += times * len(sizes) * getattr(probe, "duration", 0)
+            each = probe.bytes_written() if isinstance(probe, PathProbe) else 0
+            writes += [(each * size, times) for size in sizes]
         for name in gate.workloads if isinstance(gate, CompareGate | SoakGate) else []:
             workload = plan.workloads[name]
             runs += rounds * len(arms) * len(workload.levels) * isinstance(gate, CompareGate)

@@ -18,7 +18,8 @@ from seatrial.units import Unit, show
 def run(rig: Rig, gate: Gate) -> None:
     match gate:
         case InspectGate():
-            rig.context.rundir.record(Inspected(gate.name, rig.context.node.call(host.inspect)))
+            found = rig.context.nodes(gate.nodes).call(host.inspect)
+            rig.context.rundir.record(*(Inspected(gate.name, it, n) for n, it in found.items()))
         case ProbeGate():
             _probe(rig, gate)
         case CompareGate():

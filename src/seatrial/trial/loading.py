@@ -9,14 +9,13 @@ from xxhash import xxh3_64_intdigest
 
 from seatrial.evidence import requests
 from seatrial.evidence.records import Phase, Run, Turn, Wake
-from seatrial.evidence.storage import Reads
 from seatrial.evidence.verdict import EMULATED
 from seatrial.judge import samples
-from seatrial.measure import cold, devices
-from seatrial.measure.load import crew
+from seatrial.measure import devices
 from seatrial.measure.load.workloads import Job
 from seatrial.metrics import LOAD
 from seatrial.plan.workloads import Level, Restore
+from seatrial.trial import senders
 from seatrial.trial.rig import Rig
 from seatrial.trial.watch import Watch
 from seatrial.units import Unit, show
@@ -29,9 +28,10 @@ _PROGRESS_EVERY = 10.0
 class Round:
     def __init__(self, rig: Rig, watch: Watch, turn: Turn, name: str) -> None:
         self._rig, self._watch, self._turn, self._name = rig, watch, turn, name
-        self._context, self._call = rig.context, rig.context.node.call
+        self._context = rig.context
         self._workload = rig.context.plan.workloads[name]
         self._storage = rig.context.plan.storage(turn.arm)
+        self._paths = [storage.path for storage in self._storage]
         self._runs: list[Run] = []
 
     def run(self) -> list[Run]:
@@ -73,27 +73,17 @@ class Round:
         return Job(audience, workload, level, xxh3_64_intdigest(repr(salt).encode()), round)
 
     def _make_cold(self) -> Wake | None:
-        self._rig.empty_caches(self._turn.arm)
-        if not self._storage:
+        rig, paths = self._rig, self._paths
+        rig.empty_caches(self._turn.arm)
+        if not paths:
             return None
-        stored = 0
-        for storage in self._storage:
-            path = self._context.path(storage.path)
-            stored += self._call(cold.evict, path)
-            if storage.device_cache:
-                folder = self._call(devices.nearest_folder, path)
-                self._call(cold.displace, folder, storage.device_cache)
-        wake = Wake(self._count_reads(), stored)
+        stored = sum(rig.chill(storage.path, storage.device_cache) for storage in self._storage)
+        before = rig.count_reads(paths)
+        wake = Wake(devices.total(list(before.values())), stored)
         if wake.reads.by_engine is None or any(storage.any_reader for storage in self._storage):
             time.sleep(_IDLE_SECONDS)
-            earlier, wake.reads = wake.reads, self._count_reads()
-            wake.idle_rate = (
-                sum(devices.since(earlier, wake.reads).by_device.values()) / _IDLE_SECONDS
-            )
+            wake.idle_rate = sum(rig.reads_since(before, paths).by_device.values()) / _IDLE_SECONDS
         return wake
-
-    def _count_reads(self) -> Reads:
-        return self._rig.count_reads([storage.path for storage in self._storage])
 
     def _send(self, job: Job, phase: Phase, wake: Wake | None = None) -> None:
         parts, reported, neighbour = [requests.table([])], time.monotonic(), None
@@ -106,15 +96,18 @@ class Round:
                 self._context.progress(f"    {sum(map(len, parts)):,} requests done")
             return self._watch.look(self._turn, table, stalled)
 
+        nodes = self._rig.engine.senders
         with ExitStack() as stack:
             if (name := self._workload.background) and phase != "fill":
                 level = self._context.plan.workloads[name].levels[0]
                 neighbour = stack.enter_context(
-                    crew.background(self._job(name, level, f"{job.level}{phase}"))
+                    senders.background(nodes, self._job(name, level, f"{job.level}{phase}"))
                 )
-            outcome = self._call(crew.run, job, sink)
+            clock_error = self._context.clocks.set()
+            before = self._rig.count_reads(self._paths) if wake else {}
+            outcome = senders.run(self._context, nodes, job, sink)
             if wake:
-                wake.reads = devices.since(wake.reads, self._count_reads())
+                wake.reads = self._rig.reads_since(before, self._paths)
         run = Run(
             turn=self._turn,
             workload=self._name,
@@ -125,6 +118,7 @@ class Round:
             seconds=outcome.seconds,
             stall=outcome.stall,
             client_cpu_seconds=outcome.cpu_seconds,
+            clock_error=clock_error,
             server=self._rig.server,
             first_logprobs=outcome.first_logprobs,
             wake=wake,

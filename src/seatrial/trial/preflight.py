@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from seatrial import geometry, hub
-from seatrial.errors import BadInput
+from seatrial.errors import BadInput, explain, suggestion
 from seatrial.evidence import rundir, signature
 from seatrial.evidence.records import Server
 from seatrial.judge.soak import GAUGES
@@ -15,12 +15,17 @@ from seatrial.measure import devices, gauges, kernel_log, probes
 from seatrial.measure.load import endpoint, prompts, script
 from seatrial.measure.load.endpoint import Endpoint
 from seatrial.metrics import LOAD
-from seatrial.nodes import Node
-from seatrial.plan.reader import PlanFile
-from seatrial.plan.rules import Problem
-from seatrial.plan.schema import CompareGate, Plan, ProbeGate, SoakGate
+from seatrial.nodes.fleet import on
+from seatrial.plan import cluster_rules
+from seatrial.plan.cluster import select
+from seatrial.plan.probe import PathProbe
+from seatrial.plan.probes import network
+from seatrial.plan.reader import PlanFile, sha256
+from seatrial.plan.schema import Plan, SoakGate
 from seatrial.plan.targets import live_limit, targets
-from seatrial.plan.workloads import Restore
+from seatrial.plan.values import Problem
+from seatrial.plan.workloads import Restore, Trace
+from seatrial.trial.station import Stations
 
 
 @dataclass(frozen=True)
@@ -33,17 +38,20 @@ class Model:
     """The most tokens that any request needs."""
 
 
-def check(source: PlanFile, node: Node) -> Model | None:
+def check(source: PlanFile, fleet: Stations) -> Model | None:
     """All that can be known with nothing started. Returns the model if any gate sends load."""
     plan = source.plan
-    source.refuse(
-        [
-            *_folders(source, node),
-            *_readable(plan, node),
-            *_watchable(plan, node),
-            *_ports(source, node),
-        ]
-    )
+    if not plan.cluster or len(fleet.names) == plan.cluster.count:  # Or the first gate fails.
+        source.refuse(_selections(plan, fleet))
+        source.refuse(
+            [
+                *_folders(source, fleet),
+                *_readable(plan, fleet),
+                *_watchable(plan, fleet),
+                *_ports(source, fleet),
+                *_senders(source, fleet),
+            ]
+        )
     if not (plan.model and any(gate.serves for gate in plan.gates)):
         return None
     try:
@@ -65,7 +73,22 @@ def approval(source: PlanFile) -> bytes | None:
     return path.read_bytes()
 
 
-def _folders(source: PlanFile, node: Node) -> Iterator[Problem]:
+def _selections(plan: Plan, fleet: Stations) -> Iterator[Problem]:
+    for here, patterns in cluster_rules.selections(plan):
+        for pattern in patterns:
+            if not select([pattern], fleet.names):
+                yield here, f'no node is named "{pattern}". {suggestion(pattern, fleet.names)}'
+    for here, probe in plan.probes():
+        in_pairs = isinstance(probe, network.Settings) and not probe.host
+        if in_pairs and len(select(probe.nodes, fleet.names)) < 2:
+            yield here, "probing in pairs needs two nodes or more."
+
+
+def _hosts(plan: Plan, fleet: Stations) -> Stations:
+    return fleet.only(select(plan.engine.nodes if plan.engine else None, fleet.names))
+
+
+def _folders(source: PlanFile, fleet: Stations) -> Iterator[Problem]:
     """A folder that an arm's "apply" may mount can only be checked afterwards."""
     plan = source.plan
 
@@ -74,71 +97,91 @@ def _folders(source: PlanFile, node: Node) -> Iterator[Problem]:
 
     for name, arm in plan.arms.items():
         for position, storage in enumerate(arm.storage or [] if unchanged(name) else []):
+            path = source.folder / Path(storage.path).expanduser()
             try:
-                node.call(devices.nearest_folder, source.folder / Path(storage.path).expanduser())
+                _hosts(plan, fleet).call(devices.nearest_folder, path)
             except BadInput as error:
                 yield ("arms", name, "storage", position), str(error)
-    for position, gate in enumerate(plan.gates):
-        for name, probe in gate.probes.items() if isinstance(gate, ProbeGate | CompareGate) else []:
-            arm_name, path = probe.arm or plan.baseline, getattr(probe, "path", ".")
-            if path and unchanged(arm_name):
-                where = source.folder / Path(path).expanduser()
-                try:
-                    node.call(
-                        probes.check,
-                        probe,
-                        probes.Place(
-                            source.folder,
-                            where,
-                            plan.device_cache(path, arm_name),
-                            plan.env(arm_name),
-                        ),
-                    )
-                except BadInput as error:
-                    yield ("gates", position, "probes", name), str(error)
+    for here, probe in plan.probes():
+        arm_name = probe.arm or plan.baseline
+        if (given := probe.path if isinstance(probe, PathProbe) else ".") and unchanged(arm_name):
+            path, cache = (
+                source.folder / Path(given).expanduser(),
+                plan.device_cache(given, arm_name),
+            )
+            place = probes.Place(source.folder, path, cache, plan.env(arm_name))
+            try:
+                fleet.only(select(probe.nodes, fleet.names)).call(probes.check, probe, place)
+            except BadInput as error:
+                yield here, str(error)
 
 
-def _readable(plan: Plan, node: Node) -> Iterator[Problem]:
+def _readable(plan: Plan, fleet: Stations) -> Iterator[Problem]:
     for position, gate in enumerate(plan.gates):
         for line, text in enumerate(gate.require):
-            name, here = (
-                targets(plan, gate, text)[0].metric.name,
-                ("gates", position, "require", line),
-            )
-            if name == "faults" and node.call(kernel_log.new_lines) is None:
-                way_out = 'Set kernel.dmesg_restrict=0, or gate on "engine.exits" alone.'
-                yield here, f'"faults" needs {kernel_log.KMSG}, which cannot be read. {way_out}'
-            if name in GAUGES and GAUGES[name] not in node.call(gauges.read, None):
-                yield here, f'"{name}" needs {GAUGES[name]}, which no tool here gives.'
+            name = targets(plan, gate, text)[0].metric.name
+            here = ("gates", position, "require", line)
+            logs = fleet.call(kernel_log.new_lines) if name == "faults" else {}
+            if blind := [node for node, lines in logs.items() if lines is None]:
+                cause = f'{on(blind)}"faults" needs {kernel_log.KMSG}, which cannot be read.'
+                yield here, f'{cause} Set kernel.dmesg_restrict=0, or gate on "engine.exits" alone.'
+            if name in GAUGES and (blind := _lacking(GAUGES[name], _hosts(plan, fleet))):
+                yield here, f'{on(blind)}"{name}" needs {GAUGES[name]}, which no tool here gives.'
 
 
-def _watchable(plan: Plan, node: Node) -> Iterator[Problem]:
+def _watchable(plan: Plan, fleet: Stations) -> Iterator[Problem]:
     for position, text in enumerate(plan.limits):
         name = live_limit(text).metric.name
-        if not (
-            LOAD.find(name) or plan.telemetry.prometheus or name in node.call(gauges.read, None)
-        ):
-            yield (
-                ("limits", position),
-                f'no tool here gives "{name}", so the limit could never trip.',
-            )
+        if not (LOAD.find(name) or plan.telemetry.prometheus) and (blind := _lacking(name, fleet)):
+            message = f'{on(blind)}no tool here gives "{name}", so the limit could never trip.'
+            yield ("limits", position), message
 
 
-def _ports(source: PlanFile, node: Node) -> Iterator[Problem]:
-    plan = source.plan
+def _lacking(gauge: str, fleet: Stations) -> list[str]:
+    return [node for node, found in fleet.call(gauges.read, None).items() if gauge not in found]
+
+
+def _ports(source: PlanFile, fleet: Stations) -> Iterator[Problem]:
+    plan, here = source.plan, ("engine", "url")
     if not (plan.engine and any(gate.serves for gate in plan.gates)):
         return
+    askers = _hosts(plan, fleet) if plan.engine.on_each_node else fleet.first
     for each in (Endpoint.of(url, plan.engine, source.folder) for url in plan.engine.url):
         each.trust()
-        listening = each.port != 0 and node.call(endpoint.is_listening, each)
-        if plan.engine.start and listening:
+        listening = askers.call(endpoint.is_listening, each) if each.port else {}
+        busy, silent = ([n for n, it in listening.items() if it is was] for was in (True, False))
+        if plan.engine.start and busy:
             yield (
-                ("engine", "url"),
-                f"port {each.port} on {each.host} is already in use, so the engine cannot start. "
-                'Stop what is using it, choose another port, or leave out "start".',
+                here,
+                f"{on(busy)}port {each.port} on {each.host} is already in use, so the engine "
+                'cannot start. Stop what is using it, choose another port, or leave out "start".',
             )
-        elif not (plan.engine.start or listening or plan.arms[plan.baseline].apply):
-            yield ("engine", "url"), f'nothing listens at {each}. Start it, or give "engine.start".'
+        elif silent and not (plan.engine.start or plan.arms[plan.baseline].apply):
+            yield here, f'{on(silent)}nothing listens at {each}. Start it, or give "engine.start".'
+
+
+def _senders(source: PlanFile, fleet: Stations) -> Iterator[Problem]:
+    """A node that is given no load would pass untested."""
+    plan = source.plan
+    if not (plan.cluster and plan.engine):
+        return
+    patterns = plan.engine.nodes if plan.engine.on_each_node else plan.cluster.senders
+    senders = fleet.only(select(patterns, fleet.names))
+    count = len(senders.names)
+    for name, workload in plan.used_workloads().items():
+        here, levels = ("workloads", name), [it.concurrency for it in workload.levels]
+        if (least := min(filter(None, [*levels, getattr(workload, "requests", 0)]))) < count:
+            yield here, f"{least} requests at a time leave some of {count} nodes with none to send."
+        if getattr(workload, "migrate", False) and count < 2:
+            yield (*here, "migrate"), "this needs the engine on two nodes or more."
+        if isinstance(workload, Trace):
+            path = source.folder / Path(workload.file).expanduser()
+            try:
+                digests = senders.call(sha256, path)
+                if others := [node for node, it in digests.items() if it != workload.sha256]:
+                    yield (*here, "file"), f"{on(others)}{path} is not the same as here."
+            except BadInput as error:
+                yield (*here, "file"), explain(error)
 
 
 def complete(server: Server, plan: Plan, model: Model, arm: str) -> Server:

@@ -49,6 +49,8 @@ def effects(plan: Plan) -> Iterator[str]:
         )
         for name, text in commands(plan)
     )
+    if cluster := plan.cluster:
+        yield f"does all of this on the nodes of the Ray cluster at {cluster.address!r}"
     if plan.engine:
         yield from (
             f"contacts {url!r}, with any key in ${plan.engine.api_key_env!r}"

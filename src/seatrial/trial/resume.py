@@ -3,7 +3,7 @@
 from datetime import datetime
 from pathlib import Path
 
-from seatrial.errors import BadInput
+from seatrial.errors import BadInput, some
 from seatrial.evidence import rundir, signature
 from seatrial.evidence.records import Environment, Evidence, Fault, Finished, Resumed
 from seatrial.evidence.rundir import RunDirectory
@@ -30,6 +30,8 @@ def reopen(directory: RunDirectory, plan: Plan, now: Environment) -> Evidence:
         raise BadInput(f"The plan has changed since {path} began. Start a new trial.")
     if (was := evidence.environment.host.name) != now.host.name:
         raise BadInput(f"{path} began on {was}, and must go on there.")
+    if (were := evidence.environment.nodes) != now.nodes:
+        raise BadInput(f"{path} began on {some(were)}, and must go on with the same nodes.")
 
     finished = {record.gate for record in evidence.of(Finished)}
     faulted = {fault.turn.gate for fault in evidence.of(Fault) if not fault.planned}

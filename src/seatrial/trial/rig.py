@@ -2,31 +2,35 @@
 
 import secrets
 import time
+from dataclasses import replace
 from itertools import count
+from pathlib import Path
 
 import pyarrow as pa
-from msgspec.structs import replace
+from msgspec import structs
 
 from seatrial.errors import BadInput
 from seatrial.evidence.probes import ColdRead, ProbeResult
 from seatrial.evidence.records import Probed, Server, Turn
 from seatrial.evidence.storage import Reads
-from seatrial.measure import cold, devices, probes, scratch
+from seatrial.measure import cold, devices, scratch
 from seatrial.measure.load import endpoint, workloads
 from seatrial.measure.load.calls import Audience
 from seatrial.measure.probes.engine import weights_size
+from seatrial.nodes.fleet import on
 from seatrial.plan.probe import PathProbe, Probe
 from seatrial.plan.workloads import Level, Restore, Synthetic
-from seatrial.trial import preflight
+from seatrial.trial import preflight, probing
 from seatrial.trial.changes import Changes
 from seatrial.trial.context import Context
 from seatrial.trial.engine import Engine
+from seatrial.trial.station import Station
 from seatrial.units import Unit, show
 
 
 class Rig:
     def __init__(self, context: Context, model: preflight.Model | None, runs_so_far: int) -> None:
-        self.context, self._node, self._model = context, context.node, model
+        self.context, self._model = context, model
         self.changes = Changes(context)
         settings = context.plan.engine
         self._engine = Engine(context, settings) if settings and model else None
@@ -44,8 +48,9 @@ class Rig:
     @property
     def audience(self) -> Audience:
         assert self._model is not None
-        model = self._model
-        return Audience(self.engine.endpoints, model.name, model.vocabulary, self.context.folder)
+        model, engine = self._model, self.engine
+        stride = len(engine.askers.names)
+        return Audience(engine.endpoints, model.name, model.vocabulary, self.context.folder, stride)
 
     def switch(self, arm: str, *, serve: bool) -> None:
         """Stop the engine, revert or apply, start, warm up."""
@@ -71,7 +76,7 @@ class Rig:
     def ask(self, timeout: float = 1800) -> str | None:
         """One brief request to each endpoint. Returns the error, if any fails."""
         like = next(iter(self.context.plan.used_workloads().values()), Synthetic(requests=1))
-        each, errors = len(self.engine.endpoints), list[str]()
+        each = len(self.engine.endpoints)
         brief = Synthetic(
             requests=each,
             input_tokens="32",
@@ -80,55 +85,52 @@ class Rig:
             body=like.body,
             timeout=timeout,
         )
+        audience = replace(self.audience, stride=1)
+        job = workloads.Job(audience, brief, Level("c", each), secrets.randbits(64))
+        errors = self.engine.askers.call(_first_error, job)
+        return next((on([node]) + error for node, error in errors.items() if error), None)
 
-        def sink(table: pa.Table, _: float) -> bool:
-            errors.extend(table["error"].drop_null().to_pylist())
-            return False
+    def count_reads(self, paths: list[str]) -> dict[str, Reads]:
+        folders = {path: self.context.path(path) for path in paths}
+        orders = {node: (folders, pids) for node, pids in self.engine.pids().items()}
+        return self.engine.hosts.ask_each(_count_reads, orders)
 
-        job = workloads.Job(self.audience, brief, Level("c", each), secrets.randbits(64))
-        self._node.call(workloads.run, job, sink)
-        return next(iter(errors), None)
+    def reads_since(self, before: dict[str, Reads], paths: list[str]) -> Reads:
+        now = self.count_reads(paths)
+        return devices.total([devices.since(before[node], reads) for node, reads in now.items()])
 
-    def count_reads(self, paths: list[str]) -> Reads:
-        call = self._node.call
-        folders = {path: call(devices.nearest_folder, self.context.path(path)) for path in paths}
-        backing = {path: call(devices.backing, folder) for path, folder in folders.items()}
-        return call(devices.counters, backing, self.engine.pids())
+    def chill(self, given: str, device_cache: int | None) -> int:
+        """Pushes a folder's files out of every cache, and returns their size."""
+        hosts, path = self.engine.hosts, self.context.path(given)
+        shared = self.context.plan.sharing(given) == "shared"
+        sizes = hosts.call(cold.evict, path).values()
+        if device_cache:
+            (hosts.first if shared else hosts).call(cold.displace, path, device_cache)
+        return max(sizes) if shared else sum(sizes)
 
     def probe(self, turn: Turn, name: str, probe: Probe) -> None:
-        place = self._place(probe, turn.arm)
-        if probe.kind == "engine":
-            result = self._time_start(turn.arm, place)
-        else:
-            result = self._node.call(probes.run, probe, place)
-        self.context.rundir.record(Probed(turn, name, result, place.device_cache))
-        for metric in probe.catalogue().usual[:1]:
-            value = show(result.values.get(metric.name), metric.unit)
-            self.context.progress(f'  {name}.{metric.name} on "{turn.arm}": {value}')
+        if probe.kind != "engine":
+            probing.run(self.context, turn, name, probe)
+            return
+        assert isinstance(probe, PathProbe)
+        given = self.context.plan.probe_path(probe, turn.arm)
+        cache = self.context.plan.device_cache(given, turn.arm)
+        result = self._time_start(turn.arm, given, cache)
+        probing.record(self.context, probe, [Probed(turn, name, result, cache)])
 
-    def _place(self, probe: Probe, arm: str) -> probes.Place:
-        plan, folder = self.context.plan, self.context.folder
-        if not isinstance(probe, PathProbe):
-            return probes.Place(folder, env=plan.env(arm))
-        given = plan.probe_path(probe, arm)
-        path = self.context.path(given)
-        if not probe.path:  # The engine may not yet have made its folder.
-            path = self._node.call(devices.nearest_folder, path)
-        return probes.Place(folder, path, plan.device_cache(given, arm), plan.env(arm))
-
-    def _time_start(self, arm: str, place: probes.Place) -> ProbeResult:
+    def _time_start(self, arm: str, given: str, device_cache: int | None) -> ProbeResult:
         self.stop_engine()
-        size = self._node.call(weights_size, place.path)
-        self._node.call(cold.evict, place.path)
-        if place.device_cache:
-            self._node.call(cold.displace, place.path, place.device_cache)
-        before, began = self.count_reads([str(place.path)]), time.monotonic()
-        before.by_engine = 0
+        path = self.context.path(given)
+        size = sum(self.engine.hosts.call(weights_size, path).values())
+        self.chill(given, device_cache)
+        before, began = self.count_reads([str(path)]), time.monotonic()
+        for reads in before.values():
+            reads.by_engine = 0
         self._start_engine(arm)
         values = {"ready_time": time.monotonic() - began}
-        reads = devices.since(before, self.count_reads([str(place.path)]))
+        cold_read = ColdRead(str(path), size, self.reads_since(before, [str(path)]))
         self._examine_engine(arm)
-        return ProbeResult("engine.start", values, ColdRead(str(place.path), size, reads))
+        return ProbeResult("engine.start", values, cold_read)
 
     def _start_engine(self, arm: str) -> None:
         self.engine.start(arm)
@@ -139,20 +141,43 @@ class Rig:
 
     def _examine_engine(self, arm: str) -> None:
         assert self._model is not None
-        plan, call = self.context.plan, self._node.call
-        found = [call(endpoint.describe, each, self._model.name) for each in self.engine.endpoints]
-        server = replace(found[0], emulated=any(each.emulated for each in found))
+        plan, engine = self.context.plan, self.engine
+        found = [
+            server
+            for each in engine.endpoints
+            for server in engine.askers.call(endpoint.describe, each, self._model.name).values()
+        ]
+        server = structs.replace(found[0], emulated=any(each.emulated for each in found))
         self.server = preflight.complete(server, plan, self._model, arm)
         restores = [it for it in plan.used_workloads().values() if isinstance(it, Restore)]
         if not restores:
             return
         self._can_reset = self.engine.reset()
         preflight.check_reset(plan, self._can_reset)
-        paths = [self.context.path(storage.path) for storage in plan.storage(arm)]
+        paths, room = [storage.path for storage in plan.storage(arm)], 0
+        for path in paths:
+            hosts = engine.hosts.first if plan.sharing(path) == "shared" else engine.hosts
+            room += sum(hosts.call(scratch.room, self.context.path(path)).values())
         tokens = max(it.conversations * it.input_tokens for it in restores)
         needed = tokens * (self.server.kv_bytes_per_token or 0)
-        if paths and (room := sum(call(scratch.room, path) for path in paths)) < needed:
+        if paths and room < needed:
             raise BadInput(
-                f"{', '.join(map(str, paths))} has room for {show(room, Unit.BYTES)}, and arm "
+                f"{', '.join(paths)} has room for {show(room, Unit.BYTES)}, and arm "
                 f'"{arm}" must keep {show(needed, Unit.BYTES)} of KV there. Free some space.'
             )
+
+
+def _first_error(job: workloads.Job) -> str | None:
+    errors: list[str] = []
+
+    def sink(table: pa.Table, _: float) -> bool:
+        errors.extend(table["error"].drop_null().to_pylist())
+        return False
+
+    workloads.run(job, sink)
+    return next(iter(errors), None)
+
+
+def _count_reads(_: Station, order: tuple[dict[str, Path], list[int] | None]) -> Reads:
+    folders, pids = order
+    return devices.counters({given: devices.below(path) for given, path in folders.items()}, pids)

@@ -2,7 +2,6 @@
 
 import secrets
 import time
-from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,16 +10,17 @@ from seatrial.errors import BadInput, explain
 from seatrial.evidence import keys, rundir, signature
 from seatrial.evidence.records import Environment, Evidence, Finished, Halted
 from seatrial.evidence.rundir import RunDirectory
-from seatrial.evidence.telemetry import FOLDER
 from seatrial.evidence.verdict import TrialVerdict
+from seatrial.judge import cluster, trial
 from seatrial.judge import gates as judging
-from seatrial.judge import trial
-from seatrial.measure import host, scratch, telemetry
-from seatrial.nodes import Node
+from seatrial.measure import host, scratch, volumes
+from seatrial.nodes import Lost
+from seatrial.nodes.fleet import on
 from seatrial.plan.reader import PlanFile
-from seatrial.plan.schema import Gate
+from seatrial.plan.schema import Gate, InspectGate
 from seatrial.report import html
 from seatrial.trial import (
+    clocks,
     forecast,
     gates,
     history,
@@ -34,6 +34,7 @@ from seatrial.trial import (
 from seatrial.trial.context import Context, Invalid, Progress
 from seatrial.trial.rig import Rig
 from seatrial.trial.signals import Guard, Interrupted, interruptible
+from seatrial.trial.station import Station, Stations, stations
 
 _EVIDENCE_SPACE = 16 << 20
 
@@ -45,15 +46,22 @@ class Ending:
     """The trial was cut short by something for the user to put right."""
 
 
-def run(
-    source: PlanFile, out: Path, node: Node, progress: Progress, *, keep: bool, resumed: bool
+def run(source: PlanFile, out: Path, progress: Progress, *, keep: bool, resumed: bool) -> Ending:
+    with stations(source.plan.cluster, source.folder) as fleet:
+        return _run(source, out, fleet, progress, keep, resumed)
+
+
+def _run(
+    source: PlanFile, out: Path, fleet: Stations, progress: Progress, keep: bool, resumed: bool
 ) -> Ending:
-    plan, digest, key = source.plan, state.digest(source.plan), keys.own()
-    _clear_up_after_the_dead(digest, node, progress)
-    model, approval = preflight.check(source, node), preflight.approval(source)
+    plan, key = source.plan, keys.own()
+    for node, undone in fleet.ask(_clear_up_after_the_dead, state.digest(plan)).items():
+        for line in undone:
+            progress(on([node]) + line)
+    model, approval = preflight.check(source, fleet), preflight.approval(source)
     scratch.require_space(next(it for it in [out, *out.parents] if it.exists()), _EVIDENCE_SPACE)
 
-    directory, environment = RunDirectory(out, plan), _environment(node)
+    directory, environment = RunDirectory(out, plan), _environment(fleet)
     if resumed:
         so_far = resume.reopen(directory, plan, environment)
     else:
@@ -66,9 +74,8 @@ def run(
     history.note(plan, so_far.environment.started, out)
     progress(forecast.summary(plan, model))
 
-    ledger = undo.Ledger.begin(plan.name, digest, source.folder, plan.hook_timeout, node)
-    context = Context(plan, source.folder, node, directory, environment, ledger, progress)
-    with closing(ledger), interruptible() as guard:
+    context = Context(plan, source.folder, fleet, directory, environment, progress)
+    with context.hooks.ledgers(), interruptible() as guard:
         rig = Rig(context, model, max(so_far.requests, default=0))
         bad_input = _run_gates(rig, so_far, guard, keep)
         evidence = context.evidence()
@@ -90,9 +97,8 @@ def _run_gates(rig: Rig, so_far: Evidence, guard: Guard, keep: bool) -> bool:
     passed = bad_input = False
     gate = context.plan.gates[0]
     try:
-        zero, folder = context.rundir.origin, context.rundir.path / FOLDER
-        with telemetry.recording(context.plan.telemetry, zero, folder, context.folder) as latest:
-            context.readings = latest
+        context.clocks.set()
+        with context.monitor.running(context.plan.telemetry, context.rundir.origin, context.folder):
             for gate in context.plan.gates:
                 if not _passes(rig, gate, finished=gate.name in finished):
                     break
@@ -100,8 +106,10 @@ def _run_gates(rig: Rig, so_far: Evidence, guard: Guard, keep: bool) -> bool:
                 passed = True
     except (BadInput, OSError, Invalid, Interrupted) as error:
         guard.armed = False
-        bad_input = isinstance(error, BadInput | OSError)
+        bad_input = isinstance(error, BadInput | OSError) and not isinstance(error, Lost)
         halts.append(Halted(gate.name, explain(error)))
+        if isinstance(error, Lost):  # That is a finding, and cannot be resumed away.
+            context.rundir.note(Finished(gate.name))
     finally:
         guard.armed = False
         if not passed:
@@ -118,7 +126,9 @@ def _passes(rig: Rig, gate: Gate, *, finished: bool) -> bool:
     context, plan = rig.context, rig.context.plan
     if not finished:
         context.progress(gate.name)
-        gates.run(rig, gate)
+        if isinstance(gate, InspectGate) or cluster.is_whole(plan, context.environment):
+            gates.run(rig, gate)
+        context.fleet.call(time.monotonic)  # Even a node that had no part in it must be alive.
         context.rundir.record(Finished(gate.name))
     judged = judging.judge(context.evidence(), plan, gate)
     context.plan = plan.without(judged.rejected)
@@ -126,22 +136,29 @@ def _passes(rig: Rig, gate: Gate, *, finished: bool) -> bool:
     return trial.goes_on(plan.noise_only, judged.verdict)
 
 
-def _clear_up_after_the_dead(digest: str, node: Node, progress: Progress) -> None:
+def _clear_up_after_the_dead(station: Station, digest: str) -> list[str]:
     """A baseline measured over another trial's leftovers would be no baseline."""
+    undone: list[str] = []
     for ledger in undo.abandoned():
         if ledger.debts.digest != digest:
             left = " and ".join(step.what for step in ledger.debts.steps)
             raise BadInput(
                 f'"{ledger.debts.plan}" ended with {left} in force. Run `seatrial recover`.'
             )
-        if failures := undo.recover(ledger, node, progress):
+        if failures := undo.recover(ledger, station.shell, undone.append):
             raise BadInput("\n".join([*failures, "Put it right, then run `seatrial recover`."]))
+    return undone
 
 
-def _environment(node: Node) -> Environment:
-    return Environment(
+def _environment(fleet: Stations) -> Environment:
+    """Of a cluster, it describes the first node. An inspect gate describes them all."""
+    found = Environment(
         started=datetime.now(UTC).isoformat(timespec="milliseconds"),
         seed=secrets.randbits(53),  # Never the same twice, or an earlier trial would warm this one.
-        host=node.call(host.inspect),
-        versions=node.call(host.versions),
+        host=fleet.one(host.inspect),
+        versions=fleet.one(host.versions),
     )
+    if not fleet.is_local:
+        found.nodes, found.clocks = fleet.names, clocks.offsets(fleet, time.time)
+        found.kernels = len(set(fleet.call(volumes.kernel).values()))
+    return found

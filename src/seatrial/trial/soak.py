@@ -9,15 +9,19 @@ from queue import SimpleQueue
 
 from seatrial.evidence import rundir
 from seatrial.evidence.records import Evidence, Fault, Gap, Gauged, Run, Soaked, Turn
+from seatrial.evidence.telemetry import over_nodes
 from seatrial.judge import gates
 from seatrial.judge.series import Series
 from seatrial.measure import gauges
+from seatrial.nodes.fleet import on
 from seatrial.plan.schema import SoakGate
 from seatrial.trial.disruptions import Disruptions
 from seatrial.trial.loading import Round
 from seatrial.trial.rig import Rig
+from seatrial.trial.station import Station
 from seatrial.trial.watch import Tripped, Watch
 
+_ECC = "accelerators.ecc_uncorrected"
 _BEAT, _MISSED_BEAT = 0.5, 2.0
 
 
@@ -26,17 +30,18 @@ def run(rig: Rig, gate: SoakGate) -> None:
     rig.switch(arm, serve=True)
     watch, gaps = Watch(rig, kernel=True), list[float]()
     disruptions = Disruptions(rig, watch, gate)
-    ecc_errors = context.node.call(gauges.read, None).get("accelerators.ecc_uncorrected", 0)
+    ecc_errors = {node: it.get(_ECC, 0) for node, it in _gauges(rig).items()}
     began = _clock()
     with _heartbeat() as missed:
         for cycle in count():
             turn = Turn(gate.name, arm, cycle)
             disruptions.attend(turn, _clock() - began)
             runs = [run for name in gate.workloads for run in Round(rig, watch, turn, name).run()]
-            values = context.node.call(gauges.read, rig.engine.pids())
-            context.rundir.record(Gauged(turn, values))
-            if values.get("accelerators.ecc_uncorrected", 0) > ecc_errors:
-                watch.record(Fault(turn, "ecc", "An accelerator had an uncorrectable ECC error."))
+            readings = _gauges(rig)
+            context.rundir.record(Gauged(turn, over_nodes(readings)))
+            if hit := [node for node, it in readings.items() if it.get(_ECC, 0) > ecc_errors[node]]:
+                detail = f"{on(hit)}An accelerator had an uncorrectable ECC error."
+                watch.record(Fault(turn, "ecc", detail))
                 raise Tripped
             seconds = missed.catch_up() - began
             while not missed.gaps.empty():
@@ -46,6 +51,14 @@ def run(rig: Rig, gate: SoakGate) -> None:
             if spoilt or (seconds - sum(gaps) >= gate.duration and not disruptions.under_way):
                 context.rundir.record(Soaked(turn, seconds, watch.kernel_log_read))
                 return
+
+
+def _gauges(rig: Rig) -> dict[str, dict[str, float]]:
+    return rig.engine.hosts.ask_each(_read_gauges, rig.engine.pids())
+
+
+def _read_gauges(_: Station, pids: list[int] | None) -> dict[str, float]:
+    return gauges.read(pids)
 
 
 def _spoilt(rig: Rig, gate: SoakGate, runs: list[Run]) -> bool:

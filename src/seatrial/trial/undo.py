@@ -3,6 +3,7 @@
 import fcntl
 import os
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,7 +15,8 @@ import psutil
 from seatrial.errors import BadInput, explain
 from seatrial.evidence import durable
 from seatrial.evidence.secrets import is_secret
-from seatrial.nodes import Command, Node, Outcome
+from seatrial.nodes import Command, Outcome, Shell
+from seatrial.nodes.shell import DeadHand
 from seatrial.trial import state
 
 Run = Callable[[str, str], Outcome]
@@ -24,6 +26,10 @@ NOT_RUN = (126, 127)
 """What a shell exits with when it cannot run the command at all."""
 
 _DYING_SECONDS = 15
+_RECOVER = """
+for _ in 1 2 3 4 5 6 7 8 9 10; do ! kill -0 "$1" || sleep 0.5; done
+"$0" -P -m seatrial recover >> "$2" 2>&1
+"""
 
 
 class Undo(msgspec.Struct):
@@ -52,25 +58,30 @@ class Ledger:
 
     def __init__(self, debts: _Debts, path: Path, lock: int) -> None:
         self.debts, self._path, self._lock = debts, path, lock
+        self._keeper: DeadHand | None = None
 
     @classmethod
-    def begin(cls, plan: str, digest: str, folder: Path, timeout: float, node: Node) -> "Ledger":
+    def begin(cls, plan: str, digest: str, folder: Path, timeout: float, shell: Shell) -> "Ledger":
         path, me = state.folder("pending") / f"{secrets.token_hex(8)}.json", psutil.Process()
         lock = _open_lock(path)
         fcntl.flock(lock, fcntl.LOCK_EX)
-        node.hold(lock)
+        shell.hold(lock)
         env = {name: value for name, value in os.environ.items() if not is_secret(name)}
         debts = _Debts(
             plan, digest, str(folder), timeout, state.host(), me.pid, me.create_time(), env
         )
         return cls(debts, path, lock)
 
+    def recover_if_killed(self) -> None:
+        log = state.folder("pending") / "recover.log"
+        self._keeper = DeadHand(_RECOVER, [sys.executable, str(os.getpid()), str(log)], [])
+
     def owe(self, step: Undo) -> None:
         self.debts.steps.append(step)
         self._save()
 
     def settle(self, step: Undo) -> None:
-        self.debts.steps = [each for each in self.debts.steps if each is not step]
+        self.debts.steps.remove(step)
         with suppress(OSError):  # On a full disk it stays listed, and is undone once more.
             self._save()
 
@@ -87,11 +98,11 @@ class Ledger:
     def undo_all(self, run: Callable[[Undo], Run]) -> list[str]:
         """In reverse order. Goes on past a failure, and returns what went wrong."""
         failures = []
-        for step in reversed(self.debts.steps):
+        for step in self.debts.steps[::-1]:
             try:
                 self.undo(step, run(step))
             except (BadInput, OSError) as error:
-                failures.append(f"{step.what.upper()} IS STILL IN FORCE. {explain(error)}")
+                failures.append(still_in_force(step, error))
         return failures
 
     def forgive(self) -> None:
@@ -102,12 +113,18 @@ class Ledger:
         if not self.debts.steps:
             self._path.with_suffix(".lock").unlink(missing_ok=True)
         os.close(self._lock)
+        if self._keeper:
+            self._keeper.let_go()
 
     def _save(self) -> None:
         if self.debts.steps:
             durable.replace(self._path, msgspec.json.encode(self.debts), 0o600)
         else:
             self._path.unlink(missing_ok=True)
+
+
+def still_in_force(step: Undo, error: Exception) -> str:
+    return f"{step.what.upper()} IS STILL IN FORCE. {explain(error)}"
 
 
 def _nothing_to_undo(reverted: int | None, checked: int | None) -> bool:
@@ -141,13 +158,13 @@ def abandoned() -> Iterator[Ledger]:
             ledger.close()
 
 
-def recover(ledger: Ledger, node: Node, progress: Callable[[str], None]) -> list[str]:
+def recover(ledger: Ledger, shell: Shell, progress: Callable[[str], None]) -> list[str]:
     folder = Path(ledger.debts.folder)
 
     def runner(step: Undo) -> Run:
         progress(f'Undoing {step.what} of "{ledger.debts.plan}"')
         env = ledger.debts.env | step.env
-        return lambda _, line: node.run(Command(line, folder, env), ledger.debts.timeout)
+        return lambda _, line: shell.run(Command(line, folder, env), ledger.debts.timeout)
 
     return ledger.undo_all(runner)
 

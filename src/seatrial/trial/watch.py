@@ -10,6 +10,7 @@ from seatrial.evidence.records import Fault, Turn
 from seatrial.judge import samples
 from seatrial.measure import kernel_log
 from seatrial.metrics import LOAD
+from seatrial.nodes.fleet import on
 from seatrial.plan.criteria import OPERATORS
 from seatrial.plan.targets import live_limit
 from seatrial.trial.context import Invalid
@@ -33,7 +34,7 @@ class Watch:
         self._limits = [live_limit(text) for text in rig.context.plan.limits]
         self._recent: dict[str, pa.Table] = {}  # By arm.
         self._looked = self._last_reading = time.monotonic()
-        self.kernel_log_read = kernel and rig.context.node.call(kernel_log.new_lines) is not None
+        self.kernel_log_read = kernel and None not in self._kernel_lines().values()
         self.disrupted = False
         """While the plan is causing faults on purpose."""
         self.tripped = False
@@ -45,6 +46,7 @@ class Watch:
             self._recent[turn.arm] = window.slice(max(0, len(window) - WINDOW))
         if not self.tripped and (now or time.monotonic() - self._looked >= _EVERY):
             self._looked = time.monotonic()
+            self._context.monitor.collect(now=now)
             self.record(*self._kernel_faults(turn), *self._broken_limits(turn, stalled))
         return self.tripped or self._rig.engine.has_exited()
 
@@ -62,15 +64,18 @@ class Watch:
             self.tripped |= fault.hard
 
     def _kernel_faults(self, turn: Turn) -> Iterator[Fault]:
-        lines = self._context.node.call(kernel_log.new_lines) if self.kernel_log_read else None
-        self.kernel_log_read = lines is not None
-        for line in lines or []:
-            if line.is_fault:
-                planned = self.disrupted and not line.is_hard
-                yield Fault(turn, "kernel", line.message, line.is_hard, planned)
+        for node, lines in self._kernel_lines().items() if self.kernel_log_read else []:
+            self.kernel_log_read &= lines is not None
+            for line in lines or []:
+                if line.is_fault:
+                    planned = self.disrupted and not line.is_hard
+                    yield Fault(turn, "kernel", on([node]) + line.message, line.is_hard, planned)
+
+    def _kernel_lines(self) -> dict[str, list[kernel_log.Line] | None]:
+        return self._context.fleet.call(kernel_log.new_lines)
 
     def _reading(self, name: str) -> float:
-        if (value := self._context.readings().get(name)) is not None:
+        if (value := self._context.monitor.readings().get(name)) is not None:
             self._last_reading = time.monotonic()
         elif time.monotonic() - self._last_reading > _BLIND_SECONDS:
             raise Invalid(f'Telemetry gives no "{name}", so its live limit protects nothing.')

@@ -24,6 +24,8 @@ class Audience:
     vocabulary: Vocabulary
     folder: Path = Path()
     """Where a trace's relative path starts."""
+    stride: int = 1
+    """How many nodes have engines of their own at these addresses."""
 
 
 @dataclass(slots=True)
@@ -42,6 +44,7 @@ class Call:
 class Writer:
     def __init__(self, audience: Audience, workload: AnyWorkload, salt: int) -> None:
         self._vocabulary, self._salt = audience.vocabulary, salt
+        self._stride = audience.stride
         self._chat = workload.api == "chat"
         path = "/v1/chat/completions" if self._chat else "/v1/completions"
         self._heads = [head(endpoint, path) for endpoint in audience.endpoints]
@@ -74,7 +77,7 @@ class Writer:
             fields["prompt"] = "".join(said)
         body = msgspec.json.encode({name: it for name, it in fields.items() if it is not None})
         # By number, so that a conversation stays with the instance that holds its KV.
-        which = conversation.number % len(self._heads)
+        which = conversation.number // self._stride % len(self._heads)
         call = Call(record, which, message(self._heads[which], body))
         call.private = bool(ask.text)
         call.due = ask.think_time if turn else conversation.due

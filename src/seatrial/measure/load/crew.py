@@ -3,49 +3,128 @@
 import multiprocessing
 import signal
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from itertools import count
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
 import pyarrow as pa
 
 from seatrial.errors import BadInput
+from seatrial.evidence import requests
 from seatrial.measure.load import workloads
 from seatrial.measure.load.workloads import Job, Outcome, Sink
+from seatrial.plan.values import MAX_CONCURRENCY
 
 _SPAWN = multiprocessing.get_context("spawn")
-_HEAD_START = 0.02
+_HEAD_START, _LISTEN_SECONDS = 0.02, 0.1
+
+
+@dataclass
+class News:
+    """From one machine's processes, since they were last heard."""
+
+    requests: pa.Table
+    stalled: float | None
+    """How long none has had a token. None once all have finished."""
+    ready: bool
+    """All that are still at work wait to be told when to start."""
+    outcomes: list[Outcome]
+
+
+class Crew:
+    """The processes that send one machine's share of a job."""
+
+    def __init__(self, job: Job) -> None:
+        (which, of), size, self._stack = job.share, _size(job), ExitStack()
+        parts = [(replace(job, share=(which + of * each, of * size)),) for each in range(size)]
+        self._links = self._stack.enter_context(_started(_send_share, parts))
+        self._stalls, self._waiting = dict.fromkeys(self._links, 0.0), 0
+        self._heard: SimpleQueue[tuple[Connection, Any]] = SimpleQueue()
+        # So that no sender ever blocks on a full pipe while nobody is asking for news.
+        for link in self._links:
+            Thread(target=self._listen, args=(link,), daemon=True).start()
+
+    def _listen(self, link: Connection) -> None:
+        message = None
+        while not isinstance(message, Outcome | Exception):
+            try:
+                message = _receive(link)
+            except (BadInput, OSError) as error:
+                message = error
+            self._heard.put((link, message))
+
+    def hear(self, seconds: float) -> News:
+        tables, outcomes, deadline = [requests.table([])], [], time.monotonic() + seconds
+        with suppress(Empty):
+            while self._waiting < len(self._stalls):
+                link, message = self._heard.get(timeout=max(0, deadline - time.monotonic()))
+                match message:
+                    case Exception():
+                        raise message
+                    case Outcome():
+                        outcomes.append(message)
+                        del self._stalls[link]
+                    case (table, stalled):
+                        tables.append(table)
+                        self._stalls[link] = stalled
+                    case _:
+                        self._waiting += 1
+        stalled, ready = (
+            min(self._stalls.values(), default=None),
+            self._waiting == len(self._stalls),
+        )
+        return News(pa.concat_tables(tables), stalled, ready, outcomes)
+
+    def tell(self, moment: float | None) -> None:
+        """When to start, on this machine's clock, or None to stop."""
+        self._waiting *= moment is None
+        _tell(list(self._stalls), moment)
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _size(job: Job) -> int:
+    most = job.level.concurrency // job.share[1] if job.level.concurrency else MAX_CONCURRENCY
+    return min(job.workload.processes, most)
 
 
 def run(job: Job, sink: Sink) -> Outcome:
-    size = min(job.workload.processes, job.level.concurrency or job.workload.processes)
-    if size == 1:
+    if _size(job) == 1:
         return workloads.run(job, sink)
-    outcomes: list[Outcome] = []
-    with _started(_send_share, [(job, (which, size)) for which in range(size)]) as links:
-        working, waiting, stalls = list(links), 0, dict.fromkeys(links, 0.0)
-        while working:
-            for link in wait(working):
-                assert isinstance(link, Connection)
-                match _receive(link):
-                    case Outcome() as outcome:
-                        outcomes.append(outcome)
-                        working.remove(link)
-                        del stalls[link]
-                    case (table, stalled):
-                        stalls[link] = stalled
-                        if sink(table, min(stalls.values())):
-                            _tell(working, None)
-                    case _:
-                        waiting += 1
-            if working and waiting == len(working):
-                waiting = 0
-                _tell(working, time.monotonic() + _HEAD_START)  # One clock serves every process.
+    with closing(Crew(job)) as crew:
+        return conduct(
+            lambda: [crew.hear(_LISTEN_SECONDS)],
+            lambda: crew.tell(time.monotonic() + _HEAD_START),
+            lambda: crew.tell(None),
+            sink,
+        )
+
+
+def conduct(
+    hear: Callable[[], list[News]], go: Callable[[], object], halt: Callable[[], object], sink: Sink
+) -> Outcome:
+    """Starts each wave on every crew at once, and hands their records on."""
+    outcomes, halted = list[Outcome](), False
+    while True:
+        heard = hear()
+        outcomes += (outcome for news in heard for outcome in news.outcomes)
+        stalls = [news.stalled for news in heard if news.stalled is not None]
+        stop = sink(pa.concat_tables(news.requests for news in heard), min(stalls, default=0))
+        if not stalls:
+            break
+        if stop and not halted:
+            halted = True
+            halt()
+        if all(news.ready for news in heard):
+            go()
     return Outcome(
-        seconds=max(each.seconds for each in outcomes),
+        waves=list(map(max, zip(*(each.waves for each in outcomes), strict=True))),
         cpu_seconds=sum(each.cpu_seconds for each in outcomes),
         stall=max(each.stall for each in outcomes),
         planned=sum(each.planned for each in outcomes),
@@ -53,7 +132,7 @@ def run(job: Job, sink: Sink) -> Outcome:
     )
 
 
-def _send_share(link: Connection, job: Job, share: tuple[int, int]) -> object:
+def _send_share(link: Connection, job: Job) -> object:
     stopped = False
 
     def sink(table: pa.Table, stalled: float) -> bool:
@@ -67,7 +146,7 @@ def _send_share(link: Connection, job: Job, share: tuple[int, int]) -> object:
             stopped = True
         return float(moment)
 
-    return workloads.run(job, sink, share, start)
+    return workloads.run(job, sink, start)
 
 
 @contextmanager

@@ -2,9 +2,9 @@
 
 import http.client
 import os
-import re
 import socket
 import ssl
+import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -16,9 +16,11 @@ import msgspec
 
 from seatrial.errors import BadInput
 from seatrial.evidence.records import Server
+from seatrial.plan.values import is_loopback
 from seatrial.plan.workloads import Access
 
 _MAX_REPLY = 1 << 20
+_RESET_PATIENCE = 60
 _LISTENING = "0A"
 
 
@@ -99,6 +101,28 @@ def is_up(endpoint: Endpoint, timeout: float = 5) -> bool:
     return 0 < call(endpoint, "GET", "/health", timeout)[0] < 500
 
 
+def reset(endpoint: Endpoint, path: str, timeout: float, *, optional: bool) -> bool:
+    """Has the server empty its caches. False if that was optional, and it knows no such path."""
+    deadline = time.monotonic() + _RESET_PATIENCE
+    while True:
+        status, body = call(endpoint, "POST", path, timeout)
+        if optional and status in (404, 405, 501):
+            return False
+        if status // 100 == 2 and not _declined(body):
+            return True
+        if status // 100 != 2 or time.monotonic() > deadline:
+            answer = body[:300].decode(errors="replace")
+            raise BadInput(f"The reset failed: POST {endpoint}{path} gave {status} {answer}")
+        time.sleep(0.2)
+
+
+def _declined(body: bytes) -> bool:
+    """vLLM answers 200 with success false while requests still hold blocks."""
+    with suppress(msgspec.DecodeError, UnicodeDecodeError):
+        return msgspec.json.decode(body, type=dict).get("success") is False
+    return False
+
+
 def is_listening(endpoint: Endpoint) -> bool:
     with (
         suppress(OSError, UnicodeError),
@@ -110,7 +134,7 @@ def is_listening(endpoint: Endpoint) -> bool:
 
 def listeners(endpoint: Endpoint) -> set[str]:
     """The identities of the sockets behind a loopback address. A restart makes new ones."""
-    if not re.fullmatch(r"localhost|127\.[0-9.]+|::1", endpoint.host):
+    if not is_loopback(str(endpoint)):
         return set()
     tables = (
         path.read_text() for path in map(Path, ["/proc/net/tcp", "/proc/net/tcp6"]) if path.exists()

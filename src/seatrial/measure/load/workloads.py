@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Literal
 
 import pyarrow as pa
@@ -32,11 +31,14 @@ class Job:
     """Decides the words. The lengths and the times follow from the workload's seed and `round`."""
     round: int = 0
     phase: Literal["fill", "measure"] = "measure"
+    share: tuple[int, int] = (0, 1)
+    """Which of how many senders this is. It takes every so many of the conversations."""
 
 
 @dataclass
 class Outcome:
-    seconds: float = 0.0
+    waves: list[float] = field(default_factory=list)
+    """How long each took."""
     cpu_seconds: float = 0.0
     stall: float = 0.0
     planned: int = 0
@@ -44,16 +46,15 @@ class Outcome:
     first_logprobs: dict[int, dict[str, float]] = field(default_factory=dict)
     """For a restore, by conversation, of those that succeeded."""
 
+    @property
+    def seconds(self) -> float:
+        return sum(self.waves)
 
-def run(
-    job: Job,
-    sink: Sink,
-    share: tuple[int, int] = (0, 1),
-    start: Callable[[], float] = time.monotonic,
-) -> Outcome:
-    """`share` is which of how many processes this is, and `start` gives their common moment."""
+
+def run(job: Job, sink: Sink, start: Callable[[], float] = time.monotonic) -> Outcome:
+    """`start` gives the moment at which all senders begin a wave."""
     workload, outcome, rows = job.workload, Outcome(), list[requests.Request]()
-    writer, (which, of) = Writer(job.audience, workload, job.salt), share
+    writer, (which, of) = Writer(job.audience, workload, job.salt), job.share
 
     def finished(stream: Stream) -> None:
         rows.append(stream.record)
@@ -72,6 +73,8 @@ def run(
         return conversation
 
     concurrency = job.level.concurrency and len(range(which, job.level.concurrency, of))
+    if concurrency and isinstance(workload, Restore) and job.phase != "fill":
+        concurrency += 1  # Its part of a wave may be one more, and all of it wakes at once.
     client = Client(
         job.audience.endpoints,
         concurrency=concurrency,
@@ -83,8 +86,9 @@ def run(
     cpu = time.process_time()
     with closing(client):
         for wave in _waves(job):
-            client.prepare(map(writer.call, map(counted, islice(wave, which, None, of))))
-            outcome.seconds += client.run(start(), outcome.seconds)
+            ours = (counted(it) for it in wave if it.number % of == which)
+            client.prepare(map(writer.call, ours))
+            outcome.waves.append(client.run(start(), outcome.seconds))
     hand_on(0)
     outcome.cpu_seconds, outcome.stall = time.process_time() - cpu, client.stall
     return outcome

@@ -1,6 +1,8 @@
-"""Baseline measurements. Each kind is a file with `run(settings, place) -> ProbeResult`."""
+"""Baseline measurements. Each kind is a file with `run(settings, place)`, or with `steps`."""
 
 import importlib
+from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,10 +25,16 @@ class Place:
 
 
 def run(settings: Probe, place: Place) -> ProbeResult:
-    result: ProbeResult = importlib.import_module(f"{__name__}.{settings.kind}").run(
-        settings, place
+    with closing(steps(settings, place)) as each:
+        return next(filter(None, each))
+
+
+def steps(settings: Probe, place: Place) -> Generator[ProbeResult | None, None, None]:
+    """Pauses with None where several nodes should start together, and ends with the result."""
+    kind = importlib.import_module(f"{__name__}.{settings.kind}")
+    yield from (
+        kind.steps(settings, place) if hasattr(kind, "steps") else [kind.run(settings, place)]
     )
-    return result
 
 
 def check(settings: Probe, place: Place) -> None:

@@ -1,8 +1,10 @@
-"""Bandwidth to a server that the user started: iperf3 for TCP, ib_write_bw for RDMA."""
+"""Bandwidth to a server on another machine: iperf3 for TCP, ib_write_bw for RDMA."""
 
 import math
 import re
 import shlex
+import socket
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -31,10 +33,32 @@ def run(settings: Settings, place: Place) -> ProbeResult:
     return _rdma(settings, place) if settings.device else _tcp(settings, place)
 
 
+def server(settings: Settings, place: Place, address: str) -> list[str]:
+    """For one client, after which it ends."""
+    if settings.device:
+        return [_tool(settings, place), "-d", settings.device, *_perftest_options(settings)]
+    return [_tool(settings, place), "-s", "-1", "-B", address, "-p", str(settings.port or 5201)]
+
+
+def is_waiting(pids: list[int]) -> bool:
+    """Without connecting, which would use up its one client."""
+    with suppress(psutil.Error):
+        sockets = (it for pid in pids for it in psutil.Process(pid).net_connections("tcp"))
+        return any(it.status == psutil.CONN_LISTEN for it in sockets)
+    return False
+
+
+def address_of(interface: str) -> str:
+    for found in psutil.net_if_addrs().get(interface, []):
+        if found.family == socket.AF_INET:
+            return found.address
+    raise BadInput(f'No interface named "{interface}" has an IPv4 address.')
+
+
 def _tcp(settings: Settings, place: Place) -> ProbeResult:
     seconds, port = math.ceil(settings.duration), settings.port or 5201
     options = f"-p {port} -P {settings.streams} -t {seconds} --json --connect-timeout 5000"
-    command = [_tool(settings, place), "-c", settings.host, *options.split()]
+    command = [_tool(settings, place), "-c", str(settings.host), *options.split()]
     printed = tools.run(command + ["-R"] * settings.reverse, seconds + _GRACE, env=place.env)
     way_out = f'Is "iperf3 -s -p {port}" running on {settings.host}?'
     report = tools.json_in(printed.out)
@@ -61,15 +85,20 @@ def iperf3(text: str) -> dict[str, float]:
     return values
 
 
+def _perftest_options(settings: Settings) -> list[str]:
+    """Both ends must be given the same."""
+    seconds, port = max(math.ceil(settings.duration), 2), settings.port or 18515
+    return f"-p {port} -q {settings.streams} -D {seconds} -F --report_gbits".split()
+
+
 def _rdma(settings: Settings, place: Place) -> ProbeResult:
-    seconds = max(math.ceil(settings.duration), 2)
-    options = f"-p {settings.port or 18515} -q {settings.streams} -D {seconds} -F --report_gbits"
+    options = _perftest_options(settings)
     device = Path("/sys/class/infiniband", settings.device or "")
-    command = [_tool(settings, place), "-d", device.name, *options.split(), settings.host]
+    command = [_tool(settings, place), "-d", device.name, *options, str(settings.host)]
     before = resends(device / "ports/1")
-    printed = tools.run(command, seconds + _GRACE, env=place.env)
-    server = shlex.join(["ib_write_bw", "-d", "DEVICE", *options.split()])
-    way_out = f'Is "{server}" running on {settings.host}? It ends after each probe.'
+    printed = tools.run(command, settings.duration + _GRACE, env=place.env)
+    theirs = shlex.join(["ib_write_bw", "-d", "DEVICE", *options])
+    way_out = f'Is "{theirs}" running on {settings.host}? It ends after each probe.'
     values = {"bandwidth": ib_write_bw(printed.require("ib_write_bw", way_out))}
     if _port(printed.out, "local") & _port(printed.out, "remote"):
         # The adapter then turns the traffic round itself.

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterator
 
 from seatrial import directio, geometry, hub
 from seatrial.errors import BadInput
@@ -27,22 +28,32 @@ def _file_size(settings: Settings, place: Place) -> int:
     return max(settings.size, outrun * (place.device_cache or 0))
 
 
-def run(settings: Settings, place: Place) -> ProbeResult:
+def steps(settings: Settings, place: Place) -> Iterator[ProbeResult | None]:
     """Writes a file of its own, flush included, then reads it round and round in each pattern."""
     check(settings, place)
     backing, patterns = {str(place.path): devices.backing(place.path)}, _patterns(settings, place)
     with ScratchFile(place.path, _file_size(settings, place)) as scratch:
-        values = {"write_bandwidth": _write(scratch, settings.precondition or 0)}
+        # Fresh flash writes faster than it ever will again, so only the last pass is timed.
+        deadline = time.monotonic() + (settings.precondition or 0)
+        while time.monotonic() < deadline:
+            scratch.fill()
+        yield None
+        began = time.monotonic()
+        scratch.fill()
+        spans = {"write_bandwidth": (began, ended := time.monotonic())}
+        values = {"write_bandwidth": scratch.size / (ended - began)}
         tool = None if settings.tool == "directio" else tools.find("fio", place.env)
         tool = tool if scratch.direct else None
         before, total, output = devices.counters(backing, [os.getpid()]), 0, ""
         for at, pattern in {"": Pattern(), **patterns}.items():
+            yield None
             if tool:
                 speed, printed = fio.read(tool, scratch, settings.duration, pattern)
                 output += printed
             else:
                 speed = scratch.read(settings.duration, pattern)
-            total += speed.size
+            total, ended = total + speed.size, time.monotonic()
+            spans[f"{at}read_bandwidth"] = spans[f"{at}read_iops"] = ended - speed.seconds, ended
             values[f"{at}read_bandwidth"] = speed.size / speed.seconds
             if at:
                 values[f"{at}read_iops"] = speed.size / pattern.block / speed.seconds
@@ -57,17 +68,7 @@ def run(settings: Settings, place: Place) -> ProbeResult:
         notes.append("Without fio, Python's threads limit the rate of small reads.")
     if patterns and place.device_cache:
         notes.append("Up to a tenth of the random reads may have come from the device's cache.")
-    return ProbeResult(name, values, ColdRead(str(place.path), total, reads), notes, output)
-
-
-def _write(scratch: ScratchFile, precondition: float) -> float:
-    """Fresh flash writes faster than it ever will again, so only the last pass is timed."""
-    deadline = time.monotonic() + precondition
-    while time.monotonic() < deadline:
-        scratch.fill()
-    began = time.monotonic()
-    scratch.fill()
-    return scratch.size / (time.monotonic() - began)
+    yield ProbeResult(name, values, ColdRead(str(place.path), total, reads), notes, output, spans)
 
 
 def _patterns(settings: Settings, place: Place) -> dict[str, Pattern]:

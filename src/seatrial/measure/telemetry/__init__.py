@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -22,14 +22,14 @@ _STALE = 15  # Seconds past its period, after which a reading is forgotten.
 
 @contextmanager
 def recording(
-    settings: Telemetry, zero: float, folder: Path, base: Path = Path()
-) -> Iterator[Callable[[], dict[str, float]]]:
-    """Writes into `folder` until it is left, and gives a function for the latest readings.
+    settings: Telemetry, zero: float, folder: Path, base: Path = Path(), *, host: bool = True
+) -> Iterator[None]:
+    """Writes into `folder` until it is left. Without `host`, only what the settings name.
 
     `zero` is the trial's start on `time.monotonic()`. Paths and commands start from `base`.
     """
     folder.mkdir(parents=True, exist_ok=True)
-    orders = [settings.model_dump(), zero, str(folder.resolve()), str(base.resolve())]
+    orders = [settings.model_dump(), zero, str(folder.resolve()), str(base.resolve()), host]
     # It ends when its input closes, as it does if Seatrial is killed. In a session of its own, it
     # outlives Ctrl-C, and so records the rollback.
     sampler = subprocess.Popen(
@@ -48,7 +48,7 @@ def recording(
             answer = sampler.stdout.readline().strip()
         if answer != b"ready":
             raise BadInput(f"telemetry: {answer.decode() or 'the sampler did not start.'}")
-        yield lambda: latest(folder, time.monotonic() - zero)
+        yield
     finally:
         with suppress(OSError):
             sampler.stdin.close()
@@ -64,10 +64,10 @@ def recording(
                 telemetry.append(folder, [gap])
 
 
-def latest(folder: Path, now: float) -> dict[str, float]:
+def latest(newest: Iterable[Sample], now: float) -> dict[str, float]:
     """By signal, over its devices. Where two sources give one, the first by name stands."""
     found: dict[str, float] = {}
-    for _, sample in sorted(telemetry.newest(folder).items()):
+    for sample in sorted(newest, key=lambda it: it.source):
         if now - sample.at <= sample.seconds + _STALE:
             found = telemetry.combined(sample) | found
     return found

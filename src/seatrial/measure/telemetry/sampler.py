@@ -61,11 +61,11 @@ class Reader(Thread):
         self._out.put(Sample(at, self._source.name, gap=cause[:300]))
 
 
-def record(settings: Telemetry, zero: float, folder: Path, base: Path) -> None:
+def record(settings: Telemetry, zero: float, folder: Path, base: Path, host: bool) -> None:
     """Until stdin closes."""
     newest: dict[str, Sample] = {}
     queue: SimpleQueue[Sample] = SimpleQueue()
-    sources = [*machine.sources(), *remote.sources(settings, base)]
+    sources = [*(machine.sources() if host else []), *remote.sources(settings, base)]
     readers = [Reader(source, settings.interval, zero, queue) for source in sources]
     if settings.serve:
         exporter.serve(settings.serve, newest)
@@ -86,9 +86,9 @@ def record(settings: Telemetry, zero: float, folder: Path, base: Path) -> None:
 
 
 def main() -> None:
-    settings, zero, folder, base = msgspec.json.decode(sys.stdin.buffer.readline())
+    settings, zero, folder, base, host = msgspec.json.decode(sys.stdin.buffer.readline())
     try:
-        record(Telemetry.model_validate(settings), zero, Path(folder), Path(base))
+        record(Telemetry.model_validate(settings), zero, Path(folder), Path(base), host)
     except (BadInput, OSError) as error:
         print(error, flush=True)
         sys.exit(1)

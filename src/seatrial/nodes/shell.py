@@ -1,4 +1,4 @@
-"""This machine as a node."""
+"""Shell commands on this machine, each with all that it starts."""
 
 import os
 import secrets
@@ -7,21 +7,19 @@ import subprocess
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
-from seatrial.nodes.node import Command, Outcome, P, Service, T
+from seatrial.units import Unit, show
 
 _HOOK_OUTPUT_CHARACTERS = 1 << 16
 _MARK = "SEATRIAL_GROUP"
 # Runs the command once told to, which is once its watchdog is up.
 _ON_CUE = 'read -r _ && exec /bin/sh -c "$0" < /dev/null'
-# Ends the group if its input closes with nothing said, as when Seatrial itself is killed.
-_WATCHDOG = f"""
-read -r _ && exit
+_END_THE_GROUP = f"""
 marked() {{ grep -lsz "^{_MARK}=$1" /proc/[0-9]*/environ | cut -d/ -f3; }}
 kill -TERM "-$0" $(marked "$1")
 for _ in 1 2 3 4 5 6 7 8 9 10; do [ -z "$(marked "$1")" ] || sleep 0.2; done
@@ -29,30 +27,76 @@ kill -KILL "-$0" $(marked "$1")
 """
 
 
-class LocalNode:
+@dataclass(frozen=True)
+class Command:
+    line: str
+    folder: Path
+    env: dict[str, str]
+    """Added to the node's own environment."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int | None
+    """None if the command ran out of time and was killed."""
+    output: str
+
+    def describe(self, timeout: float) -> str:
+        if self.status is None:
+            return f"took over {show(timeout, Unit.SECONDS)}.{last_lines(self.output)}"
+        return f"exited with {self.status}.{last_lines(self.output)}"
+
+
+def last_lines(output: str, count: int = 15) -> str:
+    return "".join(f"\n  | {line[:300]}" for line in output.strip().splitlines()[-count:])
+
+
+class Shell:
     def __init__(self) -> None:
         self._held: list[int] = []
 
     def hold(self, descriptor: int) -> None:
+        """If Seatrial is killed, keeps this lock until the commands that it ran have ended."""
         self._held.append(descriptor)
 
-    def call(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return function(*args, **kwargs)
-
     def run(self, command: Command, timeout: float) -> Outcome:
-        group = _ProcessGroup(command, self._held)
+        """To its end. A daemon that it starts on purpose lives on."""
+        service = self.start(command)
         status = None
         try:
-            status = group.wait(timeout)
+            status = service.wait(timeout)
         finally:
-            output = group.stop(grace=2) if status is None else group.release()
+            output = service.stop(grace=2) if status is None else service.release()
         return Outcome(status, output[-_HOOK_OUTPUT_CHARACTERS:])
 
-    def start(self, command: Command) -> Service:
-        return _ProcessGroup(command, self._held)
+    def start(self, command: Command) -> "Service":
+        return Service(command, self._held)
 
 
-class _ProcessGroup:
+class DeadHand:
+    """Runs a script if this process ends, however it does, without having let go."""
+
+    def __init__(self, script: str, arguments: list[str], held: list[int]) -> None:
+        # It leaves the family at once, since Ray kills a worker's children along with it. A job
+        # in the background gets no input, so the pipe reaches it as descriptor 2.
+        waiting = f"exec 2<&0; (read -r _ <&2 && exit; exec 2>&1; {script}) &"
+        self._starter = subprocess.Popen(
+            ["/bin/sh", "-c", waiting, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+            pass_fds=held,
+        )
+        self._starter.wait()
+
+    def let_go(self) -> None:
+        self._starter.communicate(b"\n")
+
+
+class Service:
+    """A command left running."""
+
     def __init__(self, command: Command, held: list[int]) -> None:
         self._mark = secrets.token_hex(8)
         env = os.environ | command.env | {_MARK: self._mark}
@@ -71,19 +115,13 @@ class _ProcessGroup:
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        self._watchdog = subprocess.Popen(
-            ["/bin/sh", "-c", _WATCHDOG, str(self._leader.pid), self._mark],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-            pass_fds=held,
-        )
+        self._watchdog = DeadHand(_END_THE_GROUP, [str(self._leader.pid), self._mark], held)
         assert self._leader.stdin is not None
         with self._leader.stdin as cue:
             cue.write(b"\n")
 
     def status(self) -> int | None:
+        """None while it runs."""
         return self._leader.poll()
 
     def wait(self, timeout: float) -> int | None:
@@ -111,12 +149,14 @@ class _ProcessGroup:
         return list(self._known)
 
     def output(self) -> str:
+        """What it has printed since the last call."""
         unread = os.fstat(self._log.fileno()).st_size - self._log_read
         data = os.pread(self._log.fileno(), unread, self._log_read)
         self._log_read += len(data)
         return data.decode(errors="replace")
 
     def stop(self, grace: float) -> str:
+        """Ends every process, by force after `grace` seconds. Returns the rest of the output."""
         for how, patience in (signal.SIGTERM, grace), (signal.SIGKILL, 10):
             deadline, told = time.monotonic() + patience, set[psutil.Process]()
             while (members := self._members()) and time.monotonic() < deadline:
@@ -129,7 +169,7 @@ class _ProcessGroup:
         return self.release()
 
     def release(self) -> str:
-        self._watchdog.communicate(b"\n")
+        self._watchdog.let_go()
         with self._log:
             return self.output()
 

@@ -1,0 +1,82 @@
+"""Telemetry from every node, into the one run directory."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from seatrial.evidence import telemetry
+from seatrial.evidence.telemetry import FOLDER, Sample
+from seatrial.measure.telemetry import latest, recording
+from seatrial.plan.telemetry import Telemetry
+from seatrial.trial.clocks import Clocks
+from seatrial.trial.station import Station, Stations, keeping
+
+_COLLECT_EVERY = 2.0
+
+
+class Monitor:
+    """A node records beside itself, so that a slow driver costs no samples."""
+
+    def __init__(self, fleet: Stations, clocks: Clocks, rundir: Path) -> None:
+        self._fleet, self._clocks, self._folder = fleet, clocks, rundir / FOLDER
+        self._newest: dict[tuple[str, str], Sample] = {}
+        self._collected = 0.0
+
+    @contextmanager
+    def running(self, settings: Telemetry, zero: float, base: Path) -> Iterator[None]:
+        if self._fleet.is_local:
+            with recording(settings, zero, self._folder, base):
+                yield
+            return
+        ours, theirs = settings.divided(len(self._fleet.names))
+        with recording(ours, zero, self._folder, base, host=False), keeping(self._fleet, FOLDER):
+            self._fleet.ask(_begin, theirs, base)
+            try:
+                yield
+            finally:
+                self.collect(now=True)
+
+    def collect(self, *, now: bool = False) -> None:
+        if self._fleet.is_local or not (now or self._clocks.now() > self._collected):
+            return
+        self._collected = self._clocks.now() + _COLLECT_EVERY
+        answers = self._fleet.attempt(_hand_over).values()
+        samples = [sample for it in answers if isinstance(it, list) for sample in it]
+        samples.sort(key=lambda sample: sample.at)
+        self._newest |= {(sample.source, sample.node): sample for sample in samples}
+        if samples:
+            with suppress(OSError):
+                telemetry.append(self._folder, samples)
+
+    def readings(self) -> dict[str, float]:
+        """The latest of each signal."""
+        now = self._clocks.now()
+        if self._fleet.is_local:
+            return latest(telemetry.newest(self._folder).values(), now)
+        self.collect()
+        by_node: dict[str, list[Sample]] = {name: [] for name in self._fleet.names}
+        for sample in self._newest.values():
+            by_node[sample.node].append(sample)
+        each = {name: latest(samples, now) for name, samples in by_node.items()}
+        own = (it for it in telemetry.newest(self._folder).values() if not it.node)
+        return latest(own, now) | telemetry.over_nodes(each)
+
+
+@contextmanager
+def _spooling(settings: Telemetry, base: Path) -> Iterator[Iterator[list[Sample]]]:
+    with ExitStack() as stack:
+        spool = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="seatrial-")))
+        stack.enter_context(recording(settings, 0, spool, base))
+        yield telemetry.drained(spool)
+
+
+def _begin(station: Station, settings: Telemetry, base: Path) -> None:
+    station.keep(FOLDER, _spooling(settings, base))
+
+
+def _hand_over(station: Station) -> list[Sample]:
+    samples: list[Sample] = next(station.kept[FOLDER])
+    for sample in samples:
+        sample.at, sample.node = round(sample.at - station.zero, 4), station.name
+    return samples
