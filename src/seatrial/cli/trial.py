@@ -139,6 +139,13 @@ def reproduce(
     raise typer.Exit(output.BAD_INPUT if ending.bad_input else output.FAILED if differences else 0)
 
 
+def schema() -> None:
+    """Print the JSON Schema of plans, for an editor to check and complete them with."""
+    from seatrial.plan.editors import json_schema
+
+    output.json(json_schema())
+
+
 def _trial(
     source: "PlanFile", out: Path | None, *, keep: bool = False, resumed: bool = False
 ) -> tuple["Ending", Path]:

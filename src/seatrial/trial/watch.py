@@ -44,11 +44,12 @@ class Watch:
         if self._limits:
             window = pa.concat_tables([self._recent.get(turn.arm, requests.table([])), finished])
             self._recent[turn.arm] = window.slice(max(0, len(window) - WINDOW))
-        if not self.tripped and (now or time.monotonic() - self._looked >= _EVERY):
+        if due := not self.tripped and (now or time.monotonic() - self._looked >= _EVERY):
             self._looked = time.monotonic()
             self._context.monitor.collect(now=now)
             self.record(*self._kernel_faults(turn), *self._broken_limits(turn, stalled))
-        return self.tripped or self._rig.engine.has_exited()
+        failures = finished["error"].null_count < len(finished)
+        return self.tripped or ((due or failures) and self._rig.engine.has_exited())
 
     def after_run(self, turn: Turn) -> None:
         self.look(turn, requests.table([]), 0, now=True)
