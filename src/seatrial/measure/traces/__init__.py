@@ -24,7 +24,7 @@ def read(settings: Trace, folder: Path = Path()) -> Iterator[Row]:
                 raise BadInput("this is not an object with named fields.")
             row = sharegpt.row(record) if "conversations" in record else reader.row(record)
         except BadInput as error:
-            raise BadInput(f"{path}:{place}: {error}") from None
+            raise type(error)(f"{path}:{place}: {error}") from None
         if row:
             yield row
             if (count := count + 1) == settings.requests:

@@ -22,7 +22,12 @@ _NAMES = {
 }
 _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _EPOCH_RANGE = (1e9, 4e9)  # 2001 to 2096. A count from the epoch shows its own unit.
+_DIGITS, _DATED = re.compile("[0-9]{1,18}"), re.compile("[:/]|[0-9]-[0-9]|[a-df-z]", re.I)
 _MOONCAKE, _BAILIAN, _BURSTGPT = {"inputlength", "outputlength"}, "chatid", "logtype"
+
+
+class UnknownTimeUnit(BadInput):
+    pass
 
 
 class Reader:
@@ -30,12 +35,16 @@ class Reader:
 
     def __init__(self, settings: Trace) -> None:
         self._settings = settings
-        self._columns = lru_cache(maxsize=16)(self._find_columns)
+        self.columns = lru_cache(maxsize=16)(self._find_columns)
         self._first: tuple[float, str] | None = None  # The first time, and its unit.
         self._latest = 0.0
 
+    @property
+    def seconds_a_unit(self) -> float:
+        return _SECONDS.get(self._first[1], 1) if self._first else 1
+
     def is_header(self, names: Iterable[str]) -> bool:
-        return {"input", "output"} <= self._columns(tuple(names)).keys()
+        return {"input", "output"} <= self.columns(tuple(names)).keys()
 
     def _find_columns(self, names: tuple[str, ...]) -> dict[str, str]:
         chosen = {role: re.escape(tables.key(it)) for role, it in self._settings.columns.items()}
@@ -51,7 +60,7 @@ class Reader:
         return found
 
     def row(self, record: dict[str, Any]) -> Row | None:
-        columns = self._columns(tuple(record))
+        columns = self.columns(tuple(record))
         sizes = [self._tokens(record, columns, role) for role in ("input", "output")]
         row = Row(input_tokens=sizes[0], output_tokens=sizes[1])
         if "time" in columns and not self._settings.concurrency:
@@ -64,20 +73,20 @@ class Reader:
         if role not in columns:
             raise BadInput(f'no field gives the {role} tokens. Name it in "columns".')
         cell = record[columns[role]]
-        count = cell if type(cell) is int and cell >= 0 else int(tables.number(cell, whole=True))
+        count = int(cell if _DIGITS.fullmatch(str(cell)) else tables.number(cell, whole=True))
         if count > MAX_TOKENS:
             raise BadInput(f"{count:,} tokens is over the limit of {MAX_TOKENS:,}.")
         return count
 
     def _time(self, record: dict[str, Any], column: str) -> float:
         cell = record[column]
-        dated = isinstance(cell, str) and bool(re.search(r"[:/]|[0-9]-[0-9]|[a-df-z]", cell, re.I))
+        dated = isinstance(cell, str) and bool(_DATED.search(cell))
         value = _date(cell) if dated else tables.number(cell)
         self._first = self._first or (value, "date" if dated else self._unit(record, column, value))
         first, unit = self._first
         if dated != (unit == "date"):
             raise BadInput(f'"{cell}" is not written like the times before it.')
-        seconds = (value - first) * _SECONDS.get(unit, 1)
+        seconds = (value - first) * self.seconds_a_unit
         if seconds < self._latest:
             raise BadInput(f'"{cell}" is earlier than the row before it. Sort the trace by time.')
         self._latest = seconds
@@ -95,22 +104,29 @@ class Reader:
             return "s"
         if keys >= _MOONCAKE | {"hashids"} and "." not in str(record[column]):
             return "ms"
-        raise BadInput(f'"{column}" could be in seconds or milliseconds. Give "time_unit".')
+        raise UnknownTimeUnit(
+            f'"{column}" could be in seconds or milliseconds. Give "time_unit" or --time-unit.'
+        )
 
     def _add_hashes(self, row: Row, record: dict[str, Any], cell: object) -> None:
         hashes = re.findall(r"[\w.-]+", cell) if isinstance(cell, str) else cell
         if not isinstance(hashes, list):
             raise BadInput("the block hashes must be a list.")
-        size = self._settings.block_tokens or (16 if _BAILIAN in map(tables.key, record) else 512)
+        size = self._settings.block_tokens or _usual_block(tuple(record))
         if hashes and len(hashes) not in (row.input_tokens // size, -(-row.input_tokens // size)):
             raise BadInput(
                 f"{len(hashes)} hashes do not fit {row.input_tokens} tokens in blocks of {size}. "
-                'Give "block_tokens".'
+                'Give "block_tokens" or --block-tokens.'
             )
         row.hashes, row.block_tokens = (
             [xxh3_64_intdigest(str(it).removesuffix(".0").encode()) for it in hashes],
             size,
         )
+
+
+@lru_cache(maxsize=16)
+def _usual_block(names: tuple[str, ...]) -> int:
+    return 16 if _BAILIAN in map(tables.key, names) else 512
 
 
 def _date(text: str) -> float:

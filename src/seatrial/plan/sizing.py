@@ -1,0 +1,47 @@
+"""What `seatrial size` is asked."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from seatrial.errors import BadInput
+from seatrial.geometry import Dtype
+from seatrial.plan.values import Bytes, Pause, Seconds, Section, Share, Text, Tokens, _quantity
+from seatrial.units import Unit
+
+_Positive = Annotated[float, Field(ge=1e-3, le=1e18)]
+
+
+class Sizing(Section):
+    model: Text | None = None
+    kv_dtype: Dtype | None = None
+    tensor_parallel: Annotated[int, Field(gt=0, le=4096)] = 1
+    one_copy: bool = False
+    kv_bytes_per_token: Annotated[int, Field(gt=0, le=1 << 32)] | None = None
+
+    tokenizer: Text | None = None
+    hit_rate: Annotated[Share, Field(gt=0)] | None = None
+    capacity: Bytes | None = None
+    ram: Bytes | None = None
+    peak_window: Seconds = 10
+    state_every: Tokens = 512
+
+    conversations: Annotated[int, Field(gt=0, le=10**9)] | None = None
+    input_tokens: Tokens | None = None
+    bandwidth: Annotated[_Positive, _quantity(Unit.BANDWIDTH, float)] | None = None
+    latency: Pause = 0
+    prefill_rate: Annotated[_Positive, _quantity(Unit.TOKEN_RATE, float)] | None = None
+    tflops: _Positive | None = None
+
+    @model_validator(mode="after")
+    def _one_of_each(self) -> Self:
+        for names in [
+            ("hit_rate", "capacity"),
+            ("prefill_rate", "tflops"),
+            ("kv_bytes_per_token", "model"),
+            ("kv_bytes_per_token", "kv_dtype"),
+            ("kv_bytes_per_token", "tensor_parallel"),
+        ]:
+            if self.model_fields_set.issuperset(names):
+                raise BadInput("Give --{} or --{}, not both.".format(*names).replace("_", "-"))
+        return self

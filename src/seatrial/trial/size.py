@@ -1,0 +1,69 @@
+"""Sizes a tier from a model's config and a trace, with no hardware."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+from seatrial import geometry, hub
+from seatrial.errors import BadInput
+from seatrial.evidence.trace import TraceArrays
+from seatrial.judge import sizing
+from seatrial.measure.load import prompts
+from seatrial.measure.traces import arrays
+from seatrial.measure.traces.tabular import UnknownTimeUnit
+from seatrial.plan.sizing import Sizing
+from seatrial.plan.workloads import Trace
+
+_QUIET = 2.0  # Seconds between lines of progress.
+
+
+def run(asked: Sizing, trace: Trace | None, progress: Callable[[str], None]) -> sizing.Answer:
+    if not (asked.model or asked.kv_bytes_per_token or trace):
+        raise BadInput("There is nothing to size. Give --model, --trace or both.")
+    layout, arithmetic, notes = None, None, list[str]()
+    if asked.model:
+        path = hub.config(asked.model)
+        try:
+            layout = geometry.read_layout(path)
+        except BadInput as error:
+            way_out = "If you know the KV's size, give --kv-bytes-per-token in place of --model."
+            raise BadInput(f"{error}\n{way_out}") from error
+        layout.copies(asked.tensor_parallel)  # Refuses a bad split before a long read.
+        try:
+            arithmetic = geometry.read(path) if asked.tflops else None
+        except BadInput as error:
+            raise BadInput(f"{error}\nGive --prefill-rate in place of --tflops.") from error
+    elif asked.tflops and asked.kv_bytes_per_token:
+        raise BadInput("--tflops needs --model. Give --prefill-rate in its place.")
+    requests = _read(trace, asked.tokenizer, notes, progress) if trace else None
+    found = sizing.answer(asked, layout, arithmetic, requests)
+    found.notes[:0] = notes
+    return found
+
+
+def _read(
+    trace: Trace, tokenizer: str | None, notes: list[str], progress: Callable[[str], None]
+) -> TraceArrays:
+    due = time.monotonic() + _QUIET
+
+    def tell(requests: int) -> None:
+        nonlocal due
+        if time.monotonic() > due:
+            progress(f"Read {requests:,} requests")
+            due = time.monotonic() + _QUIET
+
+    @cache
+    def vocabulary() -> prompts.Vocabulary:
+        if not tokenizer:
+            notes.append("This trace is text, so its words were counted. Give --tokenizer.")
+        return prompts.vocabulary(tokenizer or prompts.WORDS)
+
+    def read(settings: Trace) -> TraceArrays:
+        return arrays.read(settings, lambda text: vocabulary().count(text), tell)
+
+    try:
+        return read(trace)
+    except UnknownTimeUnit:
+        notes.append("The trace's times could be seconds or milliseconds. Give --time-unit.")
+        return replace(read(trace.model_copy(update={"time_unit": "s"})), times=None)
