@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from seatrial.errors import BadInput
 from seatrial.measure import tables, traces
+from seatrial.measure.traces import arrays
 from seatrial.plan.workloads import Trace
 
 CLEAN = "time_s,input_tokens,output_tokens\n10,1200,5\n11.5,30,6\n"
@@ -116,3 +117,57 @@ def test_published_traces(samples, name, count, mean_input, mean_output, span):
 def test_published_sharegpt(samples):
     rows = traces.read(Trace(file="sharegpt_format_toy.json"), samples / "traces")
     assert [row.dialogue[0][0] for row in rows] == ["Hello!", "What is 2+2?"]
+
+
+def as_arrays(folder, lines, way=arrays.read, **settings):
+    (folder / "t.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    found = way(Trace(file=str(folder / "t.jsonl"), **settings), len, lambda _: None)
+    names = {}
+    ids = [names.setdefault(it, len(names)) for it in found.block_ids]
+    return {name: np.asarray(it).tolist() for name, it in vars(found).items()} | {"block_ids": ids}
+
+
+LINE = {"timestamp": 0, "input_length": 600, "output_length": 1, "hash_ids": [1, 2], "turn": 1}
+ODDITIES = [
+    *({"hash_ids": it} for it in [[], [1], [2, -1], [1, 2**63], ["1", "2"], [1, 2, 3], None]),
+    *({"timestamp": it} for it in [-1, 0, 7, 7.5, "8"]),
+    *({"input_length": it} for it in [0, 513, 600.0, 10**8]),
+    *[{"output_length": 0}, {"isl": 600}, {"turn": [{}]}, {}],
+]
+
+
+@given(st.lists(st.sampled_from(ODDITIES), max_size=3))
+def test_reading_in_bulk_changes_nothing(tmp_path_factory, changes):
+    def outcome(way):
+        lines = [LINE, *(LINE | {"timestamp": 5} | it for it in changes)]
+        try:
+            return as_arrays(tmp_path_factory.getbasetemp(), lines, way)
+        except BadInput as error:
+            return str(error)
+
+    assert outcome(arrays.read) == outcome(arrays._by_rows)
+
+
+def test_a_plain_trace_is_read_in_bulk(tmp_path, monkeypatch):
+    monkeypatch.setattr(arrays, "_CHUNK", 150)
+    monkeypatch.delattr(arrays, "_by_rows")
+    found = as_arrays(tmp_path, [LINE | {"timestamp": 500 * n} for n in range(5)])
+    assert (found["times"], found["block_ids"]) == ([0, 0.5, 1, 1.5, 2], [0, 1] * 5)
+
+
+@pytest.mark.parametrize("way", [arrays.read, arrays._by_rows])
+def test_too_many_hashes(tmp_path, monkeypatch, way):
+    monkeypatch.setattr(arrays, "MAX_REFERENCES", 3)
+    with pytest.raises(BadInput, match="over 3 block hashes"):
+        as_arrays(tmp_path, [LINE, LINE], way)
+
+
+def test_blocks_of_two_sizes(tmp_path):
+    with pytest.raises(BadInput, match="different blocks"):
+        as_arrays(tmp_path, [LINE, LINE | {"chat_id": 1, "input_length": 32}])
+
+
+def test_each_turn_of_a_dialogue_carries_its_history(tmp_path):
+    said = [("human", "aa"), ("gpt", "bbb"), ("human", "c"), ("gpt", "d")]
+    found = as_arrays(tmp_path, [{"conversations": [{"from": a, "value": b} for a, b in said]}])
+    assert (found["input_tokens"], found["output_tokens"]) == ([2, 6], [3, 1])

@@ -3,41 +3,39 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from seatrial.cli import options, output
-from seatrial.cli.load import Number, Pairs, Text, Whole, _option
+from seatrial.cli.options import Number, Pairs, Text, Whole, option
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
 
 
 def size(
-    model: Annotated[Text, _option("A config.json, its folder or a hub id.", "CONFIG")] = None,
-    kv_dtype: Annotated[Dtype | None, _option("[default: the model's]")] = None,
-    tensor_parallel: Annotated[Whole, _option("Ranks that share the model.", "N")] = None,
+    model: Annotated[Text, option("A config.json, its folder or a hub id.", "CONFIG")] = None,
+    kv_dtype: Annotated[Dtype | None, option("[default: the model's]")] = None,
+    tensor_parallel: Annotated[Whole, option("Ranks that share the model.", "N")] = None,
     one_copy: Annotated[
         bool, output.flag("--one-copy", "KV that several ranks hold is stored once.")
     ] = False,
-    kv_bytes_per_token: Annotated[Whole, _option("In place of --model.", "N")] = None,
-    trace: Annotated[Path | None, _option("Requests, with block hashes if any.", "FILE")] = None,
-    hit_rate: Annotated[Text, _option("A target. [default: 90% of the reuse]", "SHARE")] = None,
-    capacity: Annotated[Text, _option("A tier to try, in place of a target.", "SIZE")] = None,
-    ram: Annotated[Text, _option("A cache in front of the tier.", "SIZE")] = None,
-    peak_window: Annotated[Text, _option("Peaks are means over it. [default: 10s]", "TIME")] = None,
+    kv_bytes_per_token: Annotated[Whole, option("In place of --model.", "N")] = None,
+    trace: Annotated[Path | None, option("Requests, with block hashes if any.", "FILE")] = None,
+    hit_rate: Annotated[Text, option("A target. [default: 90% of the reuse]", "SHARE")] = None,
+    capacity: Annotated[Text, option("A tier to try, in place of a target.", "SIZE")] = None,
+    ram: Annotated[Text, option("A cache in front of the tier.", "SIZE")] = None,
+    peak_window: Annotated[Text, option("Peaks are means over it. [default: 10s]", "TIME")] = None,
     state_every: Annotated[
-        Whole, _option("Tokens between saves of recurrent state. [default: 512]", "N")
+        Whole, option("Tokens between saves of recurrent state. [default: 512]", "N")
     ] = None,
-    plot: Annotated[Path | None, _option("Draw the curve: .svg, .png or .pdf.", "FILE")] = None,
-    time_unit: Annotated[Text, _option("Of the trace's times: s, ms, us or ns.")] = None,
-    block_tokens: Annotated[Whole, _option("The tokens behind each hash.", "N")] = None,
-    column: Annotated[Pairs, _option("Names time, input, output or hashes.", "ROLE=NAME")] = None,
-    tokenizer: Annotated[Text, _option("For a trace of text: a folder or hub id.")] = None,
-    conversations: Annotated[Whole, _option("Restored at once. [default: 1]", "N")] = None,
-    input_tokens: Annotated[Whole, _option("In each. [default: the trace's mean]", "N")] = None,
-    bandwidth: Annotated[Text, _option("Of the storage, such as 10GB/s.", "B")] = None,
-    latency: Annotated[Text, _option("A restore's fixed cost. [default: 0]", "TIME")] = None,
-    prefill_rate: Annotated[Text, _option("Tokens a second, to weigh recompute.", "R")] = None,
-    tflops: Annotated[Number, _option("Or what the cards sustain together.")] = None,
+    plot: Annotated[Path | None, option("Draw the curve: .svg, .png or .pdf.", "FILE")] = None,
+    time_unit: Annotated[Text, option("Of the trace's times: s, ms, us or ns.")] = None,
+    block_tokens: Annotated[Whole, option("The tokens behind each hash.", "N")] = None,
+    column: Annotated[Pairs, option("Names time, input, output or hashes.", "ROLE=NAME")] = None,
+    tokenizer: Annotated[Text, option("For a trace of text: a folder or hub id.")] = None,
+    conversations: Annotated[Whole, option("Restored at once. [default: 1]", "N")] = None,
+    input_tokens: Annotated[Whole, option("In each. [default: the trace's mean]", "N")] = None,
+    bandwidth: Annotated[Text, option("Of the storage, such as 10GB/s.", "B")] = None,
+    latency: Annotated[Text, option("A restore's fixed cost. [default: 0]", "TIME")] = None,
+    prefill_rate: Annotated[Text, option("Tokens a second, to weigh recompute.", "R")] = None,
+    tflops: Annotated[Number, option("Or what the cards sustain together.")] = None,
     json: output.Json = False,
 ) -> None:
     """Size KV tiers and predict restore time, with no hardware."""

@@ -7,7 +7,7 @@ from typing import Any
 from seatrial.errors import BadInput
 from seatrial.geometry import layers
 from seatrial.geometry.config import Config, opened
-from seatrial.geometry.layout import DTYPE_BYTES, Dtype, Footprint, Layout
+from seatrial.geometry.layout import DTYPE_BYTES, FULL, Dtype, Footprint, Layout
 
 __all__ = ["DTYPE_BYTES", "Dtype", "Footprint", "Geometry", "Layout", "read", "read_layout"]
 
@@ -44,18 +44,18 @@ def read(path: Path) -> Geometry:
     """For callers that multiply tokens by one size, so it refuses windows and recurrent state."""
     with opened(path) as config:
         layout = layers.layout(config)
-        if uneven := layout.layers.keys() - {"full_attention"}:
+        if uneven := layout.layers.keys() - {FULL}:
             raise BadInput(
-                f"not every layer caches every token ({', '.join(sorted(uneven))}), "
+                f"not every layer caches every token (some are {min(uneven)}), "
                 "so no one size holds for each token"
             )
         return _geometry(config, layout)
 
 
 def _geometry(config: Config, layout: Layout) -> Geometry:
-    number = config.number
-    count, hidden = layout.layers["full_attention"], number("hidden_size")
-    heads, cached = number("num_attention_heads"), layout.kv_heads * layout.head_values
+    number, kv = config.number, layout.heads[FULL]
+    count, hidden = layout.layers[FULL], number("hidden_size")
+    heads, cached = number("num_attention_heads"), kv.count * kv.values
     if layout.latent:
         plain, latent = number("qk_nope_head_dim"), number("kv_lora_rank")
         key, value = plain + number("qk_rope_head_dim"), number("v_head_dim")
@@ -64,7 +64,7 @@ def _geometry(config: Config, layout: Layout) -> Geometry:
         attention = query + hidden * cached + heads * (latent * (plain + value) + hidden * value)
         width = key + value
     else:
-        width = layout.head_values
+        width = kv.values
         attention = hidden * (heads * width + cached)
 
     dense = number("intermediate_size")

@@ -1,10 +1,11 @@
 """Reads the language model's part of a config.json, and remembers which keys were asked for."""
 
+import copy
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from seatrial.errors import BadInput
 
@@ -19,6 +20,7 @@ _IMPLIED: dict[str, dict[str, Any]] = {
     "gemma": {"head_dim": 256, "num_key_value_heads": 16},
     "gemma2": _GEMMA | {"sliding_window_pattern": 2},
     "gemma3": _GEMMA | {"sliding_window_pattern": 6, "max_position_embeddings": 131072},
+    "gemma3n": {"head_dim": 256, "num_key_value_heads": 2, "num_kv_shared_layers": 15},
     "gpt_oss": {"head_dim": 64, "sliding_window": 128, "sliding_window_pattern": 2},
     "llama4": {"head_dim": 128, "attention_chunk_size": 8192, "no_rope_layer_interval": 4},
     "mistral": {"num_key_value_heads": 8, "sliding_window": 4096},
@@ -43,18 +45,31 @@ class Config:
         self._asked.update(names)
         return next((it for name in names if (it := self._fields.get(name)) is not None), None)
 
-    def number(self, *names: str, default: int | None = None) -> int:
+    def number(self, *names: str, default: int | None = None, least: int = 1) -> int:
         value = self.get(*names)
         if value is None and default is None:
             raise BadInput(f'"{names[0]}" is missing')
         if value is None or value == default:
             return default or 0
-        if type(value) is not int or not 0 < value < _MAX_NUMBER:
+        if type(value) is not int or not least <= value < _MAX_NUMBER:
             raise BadInput(f'"{names[0]}" must be a positive whole number, not {value!r:.40}')
         return value
 
+    def allow(self, *names: str) -> None:
+        """These are known, and add nothing to what has been read."""
+        self._asked.update(names)
+
+    def changed(self, fields: dict[str, Any]) -> Self:
+        other = copy.copy(self)
+        other._fields = self._fields | fields
+        return other
+
     def unread(self) -> list[str]:
         return [key for key, it in self._fields.items() if it and key not in self._asked]
+
+
+def unknown(cause: str) -> BadInput:
+    return BadInput(f"{cause}, and Seatrial will not guess the size of such a cache")
 
 
 @contextmanager

@@ -7,6 +7,9 @@ from seatrial.errors import BadInput
 
 Dtype = Literal["float32", "float16", "bfloat16", "fp8"]
 DTYPE_BYTES: dict[Dtype, int] = {"float32": 4, "float16": 2, "bfloat16": 2, "fp8": 1}
+FULL, SLIDING, CHUNKED, LINEAR = "full", "sliding", "chunked", "linear"
+SPARSE_VALUES = 576
+_SPARSE_FP8_BYTES = 656  # DeepSeek's format for those: 512 in FP8, four scales, 64 in 16 bits.
 
 
 @dataclass(frozen=True)
@@ -23,42 +26,43 @@ class Footprint:
 
 
 @dataclass(frozen=True)
+class Heads:
+    count: int
+    values: int
+    """Numbers that each keeps for a token, K and V together."""
+
+    def held_by(self, ranks: int) -> int:
+        """A head is never split, so with more ranks than heads each is held several times."""
+        if max(ranks, self.count) % min(ranks, self.count):
+            raise BadInput(
+                f"{self.count} KV heads cannot be spread over {ranks} ranks. "
+                "One number must divide the other."
+            )
+        return max(ranks, self.count)
+
+
+@dataclass(frozen=True)
 class Layout:
     dtype: Dtype
     layers: dict[str, int]
     """How many layers of each kind have a cache of their own."""
+    heads: dict[str, Heads]
+    """Of each kind but the linear."""
     latent: bool
-    kv_heads: int
-    head_values: int
-    """Numbers that one head of one layer keeps for a token, K and V together."""
-    window: int = 0
-    index_bytes: int = 0
-    """The keys of a sparse-attention indexer, for one token in one layer."""
-    state_bytes: int = 0
-    """Of one recurrent layer."""
-    fp8_scales: bool = False
-    """The checkpoint was calibrated for FP8 KV."""
-
-    def copies(self, ranks: int) -> int:
-        """A head is never split, so with more ranks than heads each is held several times."""
-        if max(ranks, self.kv_heads) % min(ranks, self.kv_heads):
-            raise BadInput(
-                f"{self.kv_heads} KV heads cannot be spread over {ranks} ranks. "
-                "One number must divide the other."
-            )
-        return max(1, ranks // self.kv_heads)
+    window: int
+    index_bytes: int
+    """The keys of sparse attention's indexers, for one token."""
+    state_bytes: int
+    quantised_kv: bool
+    """The checkpoint names a scheme for it, which an engine may or may not take up."""
 
     def footprint(self, dtype: Dtype | None = None, ranks: int = 1) -> Footprint:
         """Over all tensor-parallel ranks."""
-        layer = self.kv_heads * self.head_values * DTYPE_BYTES[dtype or self.dtype]
-        if self.index_bytes and dtype == "fp8":
-            layer = 656  # DeepSeek's sparse format: 512 in FP8, four scales, and 64 in 16 bits.
-        layer = (layer + self.index_bytes) * self.copies(ranks)
-        count = self.layers.get
-        return Footprint(
-            per_token=layer * count("full_attention", 0),
-            per_window_token=layer
-            * (count("sliding_attention", 0) + count("chunked_attention", 0)),
-            window=self.window,
-            state=self.state_bytes * count("linear_attention", 0),
-        )
+        sizes = {}
+        for kind, heads in self.heads.items():
+            head = heads.values * DTYPE_BYTES[dtype or self.dtype]
+            if self.index_bytes and dtype == "fp8":
+                head = _SPARSE_FP8_BYTES
+            sizes[kind] = self.layers[kind] * heads.held_by(ranks) * head
+        full = sizes.pop(FULL, 0) + self.index_bytes * ranks
+        return Footprint(full, sum(sizes.values()), self.window, self.state_bytes)

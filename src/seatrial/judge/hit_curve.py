@@ -18,7 +18,7 @@ Ints = NDArray[np.int64]
 Keys = NDArray[np.uint64]
 
 _GOLDEN, _STIRS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)  # SplitMix64's.
-_BATCH = 1 << 16  # References hashed at once: they stay in the processor's cache.
+_BATCH = 1 << 16  # References worked on at once: they stay in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ def hit_curve(
         block_tokens *= merge
     starts = np.append(0, counts.cumsum())
     first, source, length = _runs(_previous(keys), starts)
+    del keys
     request, owner = (np.searchsorted(starts, it, "right") - 1 for it in (first, source))
     depth = first - starts[request]
     # Above a run lies all that was touched since, less what was touched again before this request.
@@ -112,15 +113,14 @@ def _previous(keys: Keys) -> NDArray[np.int32]:
     packed = keys & ~low
     packed |= np.arange(len(keys), dtype=np.uint32)
     packed.sort()
-    packed &= low
-    order = packed.astype(np.int32)
-    del packed
-    keys = keys[order]
-    order = order[np.argsort(keys, kind="stable")]
-    keys.sort(kind="stable")
-    again = np.flatnonzero(keys[1:] == keys[:-1])
     previous = np.full(len(keys), -1, np.int32)
-    previous[order[1:][again]] = order[again]
+    cuts = np.searchsorted(packed, packed[_BATCH::_BATCH] & ~low)
+    for part in np.split(packed, cuts):
+        places = (part & low).view(np.int64)
+        order = np.argsort(whole := keys[places], kind="stable")
+        places, whole = places[order], whole[order]
+        again = np.flatnonzero(whole[1:] == whole[:-1])
+        previous[places[again + 1]] = places[again]
     return previous
 
 

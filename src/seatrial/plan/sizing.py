@@ -6,10 +6,17 @@ from pydantic import Field, model_validator
 
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
-from seatrial.plan.values import Bytes, Pause, Seconds, Section, Share, Text, Tokens, _quantity
-from seatrial.units import Unit
-
-_Positive = Annotated[float, Field(ge=1e-3, le=1e18)]
+from seatrial.plan.values import (
+    Bandwidth,
+    Bytes,
+    Pause,
+    Seconds,
+    Section,
+    Share,
+    Text,
+    TokenRate,
+    Tokens,
+)
 
 
 class Sizing(Section):
@@ -28,10 +35,10 @@ class Sizing(Section):
 
     conversations: Annotated[int, Field(gt=0, le=10**9)] | None = None
     input_tokens: Tokens | None = None
-    bandwidth: Annotated[_Positive, _quantity(Unit.BANDWIDTH, float)] | None = None
+    bandwidth: Bandwidth | None = None
     latency: Pause = 0
-    prefill_rate: Annotated[_Positive, _quantity(Unit.TOKEN_RATE, float)] | None = None
-    tflops: _Positive | None = None
+    prefill_rate: TokenRate | None = None
+    tflops: Annotated[float, Field(ge=1e-6, le=1e9)] | None = None
 
     @model_validator(mode="after")
     def _one_of_each(self) -> Self:

@@ -56,8 +56,9 @@ def _model(answer: Answer, shown: dict[str, str]) -> Iterator[str]:
         parts.append(f"{shown['kv.state_bytes']} of state a conversation")
     yield ", plus ".join(parts)
     if layout:
-        kinds = " and ".join(f"{n} {it.partition('_')[0]}" for it, n in layout.layers.items())
-        heads = "latent KV" if layout.latent else f"{layout.kv_heads} KV heads"
+        kinds = " and ".join(f"{n} {it}" for it, n in layout.layers.items())
+        counts = " and ".join(dict.fromkeys(str(it.count) for it in layout.heads.values()))
+        heads = "latent KV" if layout.latent else f"{counts} KV heads"
         indexer = ", with an indexer" * bool(layout.index_bytes)
         yield f"{kinds} attention layers, {heads}{indexer}, {answer.asked.kv_dtype or layout.dtype}"
     if each := metrics.get("kv.bytes_per_token.rank"):
@@ -133,12 +134,13 @@ def _restore(answer: Answer, shown: dict[str, str]) -> Iterator[str]:
         line = f"Recompute takes {shown['recompute.time']}"
         if "restore.time" in shown:
             ratio = metrics["recompute.time"] / metrics["restore.time"]
-            line += f", {show(ratio, Unit.COUNT)} times as long"
+            faster = "a restore" if ratio >= 1 else "recompute"
+            line += f", so {faster} is {show(max(ratio, 1 / ratio), Unit.COUNT)}× as fast"
         yield line
     if "break_even.bandwidth" in shown:
-        yield f"Recompute is faster below {shown['break_even.bandwidth']}"
+        yield f"Storage must read {shown['break_even.bandwidth']} to break even with recompute"
     if metrics.get("break_even.tokens"):
-        yield f"At this bandwidth, it is faster below {shown['break_even.tokens']} tokens"
+        yield f"At this bandwidth, recompute is faster below {shown['break_even.tokens']} tokens"
     elif "break_even.tokens" in metrics:
         yield "At this bandwidth, a restore is faster at every length"
     elif asked.bandwidth and (asked.prefill_rate or asked.tflops) and "kv.bytes_per_token" in shown:

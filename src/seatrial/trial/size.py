@@ -29,7 +29,7 @@ def run(asked: Sizing, trace: Trace | None, progress: Callable[[str], None]) -> 
         except BadInput as error:
             way_out = "If you know the KV's size, give --kv-bytes-per-token in place of --model."
             raise BadInput(f"{error}\n{way_out}") from error
-        layout.copies(asked.tensor_parallel)  # Refuses a bad split before a long read.
+        layout.footprint(ranks=asked.tensor_parallel)  # Refuses a bad split before a long read.
         try:
             arithmetic = geometry.read(path) if asked.tflops else None
         except BadInput as error:

@@ -45,7 +45,8 @@ def answer(
 def _model(found: Answer, layout: Layout) -> Footprint:
     asked, ranks = found.asked, found.asked.tensor_parallel
     held = layout.footprint(asked.kv_dtype, ranks)
-    stored = layout.footprint(asked.kv_dtype) if asked.one_copy else held
+    once = layout.footprint(asked.kv_dtype)
+    stored = once if asked.one_copy else held
     found.metrics["kv.bytes_per_token"] = stored.per_token
     if ranks > 1:
         found.metrics["kv.bytes_per_token.rank"] = held.per_token // ranks
@@ -59,12 +60,12 @@ def _model(found: Answer, layout: Layout) -> Footprint:
             "A restore is taken to read only what the next token needs. A connector that treats "
             "all layers alike reads more."
         )
-    if (copies := layout.copies(ranks)) > 1 and not asked.one_copy:
+    if stored != once:
         found.notes.append(
-            f"{ranks} ranks hold {copies} copies of this KV, and all are counted. "
-            "If your connector stores only one, give --one-copy."
+            f"Several of the {ranks} ranks hold the same KV, and each copy is counted. If your "
+            f"connector stores one ({once.per_token:,} bytes a token), give --one-copy."
         )
-    if layout.fp8_scales and not asked.kv_dtype:
+    if layout.quantised_kv and not asked.kv_dtype:
         found.notes.append("This checkpoint names a KV quantisation. If FP8, give --kv-dtype fp8.")
     return stored
 
