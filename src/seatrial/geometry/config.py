@@ -32,6 +32,7 @@ _IMPLIED: dict[str, dict[str, Any]] = {
 
 class Config:
     def __init__(self, fields: dict[str, Any]) -> None:
+        whole = fields
         for nest in _NESTS:
             if (inner := fields.get(nest)) is not None:
                 outer = {key: fields[key] for key in _INHERITED if key in fields}
@@ -39,6 +40,8 @@ class Config:
         self.family = str(fields.get("model_type") or "").removesuffix("_text")
         self._fields = _IMPLIED.get(self.family, {}) | fields
         self._asked: set[str] = set()
+        self.abridged = fields is not whole and self.family not in ("", "llama")
+        """A nested config may leave out whatever equals its family's defaults."""
 
     def get(self, *names: str) -> Any:
         """The first of several spellings that is there."""
@@ -51,9 +54,9 @@ class Config:
             raise BadInput(f'"{names[0]}" is missing')
         if value is None or value == default:
             return default or 0
-        if type(value) is not int or not least <= value < _MAX_NUMBER:
+        if type(value) not in (int, float) or value % 1 or not least <= value < _MAX_NUMBER:
             raise BadInput(f'"{names[0]}" must be a positive whole number, not {value!r:.40}')
-        return value
+        return int(value)
 
     def allow(self, *names: str) -> None:
         """These are known, and add nothing to what has been read."""

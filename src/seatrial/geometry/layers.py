@@ -73,10 +73,11 @@ def _heads(config: Config, kind: str, each: list[str]) -> Heads:
 
     number = config.changed(own[0]).number
     heads = number("num_attention_heads", "n_head")
-    kv_heads = number("num_key_value_heads", default=heads)
     if latent := number("kv_lora_rank", default=0):
         config.allow("head_dim", "qk_head_dim", "qk_nope_head_dim", "v_head_dim")
+        config.allow("num_key_value_heads")
         return Heads(1, latent + number("qk_rope_head_dim"))
+    kv_heads = number("num_key_value_heads", default=None if config.abridged else heads)
     if not (key := number("head_dim", "attention_head_dim", default=0)):
         key, rest = divmod(number("hidden_size", "n_embd"), heads)
         if rest:

@@ -80,8 +80,10 @@ def _trace(answer: Answer, shown: dict[str, str]) -> Iterator[str]:
     if "trace.request_rate" in shown:
         peak = shown["trace.request_rate.peak"]
         yield f"{shown['trace.request_rate']}, and {peak} in the busiest {window}"
+    elif "trace.duration" in shown:
+        yield f"Too short for rates and bandwidths, which need {window} (--peak-window)"
     else:
-        yield f"No rates, which need times that span {window} (--peak-window)"
+        yield "Without times, there are no rates or bandwidths"
 
 
 def _tier(answer: Answer, shown: dict[str, str]) -> Iterator[str]:

@@ -27,6 +27,8 @@ def run(asked: Sizing, trace: Trace | None, progress: Callable[[str], None]) -> 
         try:
             layout = geometry.read_layout(path)
         except BadInput as error:
+            if not isinstance(error.__cause__, BadInput):  # The file is broken, not the layout.
+                raise
             way_out = "If you know the KV's size, give --kv-bytes-per-token in place of --model."
             raise BadInput(f"{error}\n{way_out}") from error
         layout.footprint(ranks=asked.tensor_parallel)  # Refuses a bad split before a long read.

@@ -14,7 +14,7 @@ def prefix_bytes(footprint: Footprint, tokens: ArrayLike) -> NDArray[np.float64]
     """What it takes to resume after this many tokens."""
     tokens = np.asarray(tokens, float)
     windowed = footprint.per_window_token * np.minimum(tokens, footprint.window)
-    return footprint.per_token * tokens + windowed + footprint.state * (tokens > 0)
+    return np.asarray(footprint.per_token * tokens + windowed + footprint.state * (tokens > 0))
 
 
 def times(
