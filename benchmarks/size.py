@@ -58,7 +58,7 @@ def timed(*command):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--references", type=int, default=20_000_000)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     given = parser.parse_args()
     if not (python := os.environ.get("SEATRIAL_LIBCACHESIM_PYTHON")):
         print("SEATRIAL_LIBCACHESIM_PYTHON is not set, so size was left out.", file=sys.stderr)

@@ -9,13 +9,14 @@ from support.wire import reply, scripted
 from seatrial.errors import BadInput
 from seatrial.evidence.host import Accelerator, Host
 from seatrial.judge import inventory
+from seatrial.nodes import LocalNode
 from seatrial.plan import reader
-from seatrial.trial import init, inspection
+from seatrial.trial import init, inspection, preflight
 
 
 def test_its_plan_passes_preflight_and_is_never_overwritten(disk):
     assert "emulated" in seatrial("init", cwd=disk).stdout
-    assert seatrial("run", "plan.yaml", "--dry-run", cwd=disk).returncode == 0
+    assert preflight.check(reader.read(disk / "plan.yaml"), LocalNode()).name == "example-8b"
     (disk / "plan.yaml").write_text("mine")
     with pytest.raises(BadInput, match="already exists"):
         init.write(disk / "plan.yaml", [], None, None)

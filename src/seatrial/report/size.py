@@ -72,7 +72,8 @@ def _trace(answer: Answer, shown: dict[str, str]) -> Iterator[str]:
     reuse = "no prefix information"
     if "trace.hit_rate" in shown:
         reuse = f"{shown['trace.hit_rate']} of input tokens reusable"
-    yield f"{shown['trace.requests']} requests{span}, with {reuse}"
+    plural = "s" * (answer.metrics["trace.requests"] > 1)
+    yield f"{shown['trace.requests']} request{plural}{span}, with {reuse}"
     for side in ("input", "output"):
         lengths = (f"{name} {shown[f'trace.{side}_tokens.{name}']}" for name in LENGTHS)
         yield f"{side.title()} tokens: {', '.join(lengths)}"
