@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from seatrial import __version__
-from seatrial.cli import evidence, inspect, load, output, probes, serve, trial
+from seatrial.cli import evidence, init, inspect, load, output, probes, serve, size, trial
 from seatrial.errors import BadInput, explain
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(trial.demo)
+app.command()(init.init)
 app.command()(trial.run)
 app.command()(trial.recover)
 app.command()(trial.reproduce)
@@ -27,6 +28,7 @@ app.command()(evidence.report)
 app.command()(evidence.sign)
 app.command()(inspect.inspect)
 app.command()(load.load)
+app.command()(size.size)
 app.command()(serve.serve)
 app.add_typer(probes.app, name="probe")
 

@@ -1,73 +1,62 @@
 """The command that sends load."""
 
 import json as json_text
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from seatrial.cli import options, output, reading
+from seatrial.cli.options import Number, Pairs, Text, Whole, option
 from seatrial.errors import BadInput
-
-
-def _option(help: str, metavar: str | None = None) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(help=help, metavar=metavar, show_default=False)
-    return option
-
-
-Text = str | None
-Number = float | None
-Whole = int | None
-Pairs = list[str] | None
 
 
 def load(
     urls: Annotated[list[str], typer.Argument(metavar="URL...", help="One server or several.")],
-    model: Annotated[str, _option("The model's name on the server.")],
+    model: Annotated[str, option("The model's name on the server.")],
     input_tokens: Annotated[
-        Text, _option("1000, 500-2000 or 1000~300. [default: 1000]", "N")
+        Text, option("1000, 500-2000 or 1000~300. [default: 1000]", "N")
     ] = None,
-    output_tokens: Annotated[Text, _option("Likewise. [default: 100]", "N")] = None,
-    requests: Annotated[Whole, _option("At each level. [default: 100, or a whole trace]")] = None,
+    output_tokens: Annotated[Text, option("Likewise. [default: 100]", "N")] = None,
+    requests: Annotated[Whole, option("At each level. [default: 100, or a whole trace]")] = None,
     concurrency: Annotated[
-        Text, _option("In flight at once. A list gives a curve.", "C,...")
+        Text, option("In flight at once. A list gives a curve.", "C,...")
     ] = None,
-    rate: Annotated[Text, _option("Requests a second, in place of a concurrency.", "R,...")] = None,
-    burstiness: Annotated[Number, _option("1 is Poisson, and less is burstier.")] = None,
-    burst: Annotated[Whole, _option("Requests that arrive together.")] = None,
-    ramp_to: Annotated[Text, _option("The rate at the end of the run.", "R")] = None,
+    rate: Annotated[Text, option("Requests a second, in place of a concurrency.", "R,...")] = None,
+    burstiness: Annotated[Number, option("1 is Poisson, and less is burstier.")] = None,
+    burst: Annotated[Whole, option("Requests that arrive together.")] = None,
+    ramp_to: Annotated[Text, option("The rate at the end of the run.", "R")] = None,
     sweep: Annotated[
         bool, typer.Option("--sweep", help="Search for the knee and the SLO's edge.")
     ] = False,
-    slo: Annotated[Pairs, _option("Such as ttft=2s. Also tpot and latency.", "NAME=TIME")] = None,
-    hit_rate: Annotated[Text, _option("The share of each prompt that is a shared prefix.")] = None,
-    prefixes: Annotated[Whole, _option("How many different shared prefixes.")] = None,
-    turns: Annotated[Whole, _option("In each conversation.")] = None,
-    think_time: Annotated[Text, _option("The mean pause between turns.")] = None,
-    trace: Annotated[Path | None, _option("Replay this file.")] = None,
-    speed: Annotated[Text, _option("How much faster than the trace's own times.", "X,...")] = None,
-    time_unit: Annotated[Text, _option("Of the trace's times: s, ms, us or ns.")] = None,
-    block_tokens: Annotated[Whole, _option("The tokens behind each of the trace's hashes.")] = None,
-    column: Annotated[Pairs, _option("Names time, input, output or hashes.", "ROLE=NAME")] = None,
+    slo: Annotated[Pairs, option("Such as ttft=2s. Also tpot and latency.", "NAME=TIME")] = None,
+    hit_rate: Annotated[Text, option("The share of each prompt that is a shared prefix.")] = None,
+    prefixes: Annotated[Whole, option("How many different shared prefixes.")] = None,
+    turns: Annotated[Whole, option("In each conversation.")] = None,
+    think_time: Annotated[Text, option("The mean pause between turns.")] = None,
+    trace: Annotated[Path | None, option("Replay this file.")] = None,
+    speed: Annotated[Text, option("How much faster than the trace's own times.", "X,...")] = None,
+    time_unit: Annotated[Text, option("Of the trace's times: s, ms, us or ns.")] = None,
+    block_tokens: Annotated[Whole, option("The tokens behind each of the trace's hashes.")] = None,
+    column: Annotated[Pairs, option("Names time, input, output or hashes.", "ROLE=NAME")] = None,
     tokenizer: Annotated[
-        Text, _option("A folder or hub id, or `words`. [default: the model]")
+        Text, option("A folder or hub id, or `words`. [default: the model]")
     ] = None,
-    api: Annotated[Literal["completions", "chat"] | None, _option("[default: completions]")] = None,
+    api: Annotated[Literal["completions", "chat"] | None, option("[default: completions]")] = None,
     stream: bool = True,
     fresh: Annotated[
         bool, typer.Option("--fresh/--warm", help="New prompts, or the same again.")
     ] = True,
-    seed: Annotated[Whole, _option("For lengths and arrivals.")] = None,
-    header: Annotated[Pairs, _option("Added to each request.", "NAME=VALUE")] = None,
+    seed: Annotated[Whole, option("For lengths and arrivals.")] = None,
+    header: Annotated[Pairs, option("Added to each request.", "NAME=VALUE")] = None,
     body: Annotated[
-        Text, _option("Fields to add to each request. null removes one.", "JSON")
+        Text, option("Fields to add to each request. null removes one.", "JSON")
     ] = None,
-    ca_file: Annotated[Text, _option("Certificates to trust for HTTPS.", "PEM")] = None,
-    api_key_env: Annotated[Text, _option("[default: SEATRIAL_API_KEY]", "NAME")] = None,
-    timeout: Annotated[Text, _option("For each request. [default: 30min]")] = None,
-    retries: Annotated[Whole, _option("After a lost connection, 429 or 502 to 504.")] = None,
-    processes: Annotated[Whole, _option("For more than one core can send.")] = None,
+    ca_file: Annotated[Text, option("Certificates to trust for HTTPS.", "PEM")] = None,
+    api_key_env: Annotated[Text, option("[default: SEATRIAL_API_KEY]", "NAME")] = None,
+    timeout: Annotated[Text, option("For each request. [default: 30min]")] = None,
+    retries: Annotated[Whole, option("After a lost connection, 429 or 502 to 504.")] = None,
+    processes: Annotated[Whole, option("For more than one core can send.")] = None,
     json: output.Json = False,
 ) -> None:
     """Send load to an OpenAI-compatible server, and time every token."""
@@ -77,7 +66,7 @@ def load(
     from seatrial.trial import load as loading
 
     access = options.settings(
-        Access, ca_file=ca_file, api_key_env=api_key_env, headers=_pairs(header)
+        Access, ca_file=ca_file, api_key_env=api_key_env, headers=options.pairs(header)
     )
     given = {
         "input_tokens": input_tokens,
@@ -88,7 +77,7 @@ def load(
         "burstiness": burstiness,
         "burst": burst,
         "ramp_to": ramp_to,
-        "slo": _pairs(slo),
+        "slo": options.pairs(slo),
         "hit_rate": hit_rate,
         "prefixes": prefixes,
         "turns": turns,
@@ -97,7 +86,7 @@ def load(
         "speed": _list(speed),
         "time_unit": time_unit,
         "block_tokens": block_tokens,
-        "columns": _pairs(column),
+        "columns": options.pairs(column),
         "api": api or ("chat" if "/chat/" in urls[0] else None),
         "stream": stream,
         "fresh": fresh,
@@ -115,15 +104,6 @@ def load(
 
 def _list(text: str | None) -> list[str] | None:
     return text.split(",") if text else None
-
-
-def _pairs(given: list[str] | None) -> dict[str, str] | None:
-    pairs = {}
-    for each in given or []:
-        if not (match := re.fullmatch(r"([^=:]+)[=:](.*)", each)):
-            raise BadInput(f'"{each}" is not NAME=VALUE.')
-        pairs[match[1].strip()] = match[2].strip()
-    return pairs or None
 
 
 def _json(text: str | None) -> object:

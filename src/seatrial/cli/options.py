@@ -1,6 +1,9 @@
 """Reads options by the same rules as a plan."""
 
+import re
 from typing import TYPE_CHECKING, TypeVar
+
+import typer
 
 from seatrial import units
 from seatrial.errors import BadInput
@@ -9,6 +12,16 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 _Settings = TypeVar("_Settings", bound="BaseModel")
+
+Text = str | None
+Number = float | None
+Whole = int | None
+Pairs = list[str] | None
+
+
+def option(help: str, metavar: str | None = None) -> typer.models.OptionInfo:
+    found: typer.models.OptionInfo = typer.Option(help=help, metavar=metavar, show_default=False)
+    return found
 
 
 def settings(kind: type[_Settings], /, **given: object) -> _Settings:
@@ -35,3 +48,12 @@ def quantity(option: str, text: str, unit: units.Unit) -> float:
     if value <= 0:
         raise BadInput(f"{option} must be above zero.")
     return value
+
+
+def pairs(given: list[str] | None) -> dict[str, str] | None:
+    found = {}
+    for each in given or []:
+        if not (match := re.fullmatch(r"([^=:]+)[=:](.*)", each)):
+            raise BadInput(f'"{each}" is not NAME=VALUE.')
+        found[match[1].strip()] = match[2].strip()
+    return found or None

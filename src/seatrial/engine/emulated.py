@@ -69,9 +69,8 @@ class EmulatedBackend:
         return self.encode(" ".join(message["content"] for message in messages))
 
     def prefill_time(self, cached: int, total: int) -> float:
-        weights = 2 * self._geometry.active_parameters * (total - cached)
-        attention = self._geometry.attention_width * (total**2 - cached**2)
-        return max((weights + attention) / self._flops, self.step_time(total))
+        flops: int = self._geometry.prefill_flops(total) - self._geometry.prefill_flops(cached)
+        return max(flops / self._flops, self.step_time(total))
 
     def step_time(self, context_tokens: int) -> float:
         weights = self._geometry.active_parameters * DTYPE_BYTES[self._geometry.dtype]

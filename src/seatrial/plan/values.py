@@ -78,6 +78,8 @@ Url = Annotated[str, AfterValidator(check_url)]
 Pause = Annotated[float, Field(ge=0, le=86400), _quantity(Unit.SECONDS, float)]
 Share = Annotated[float, Field(ge=0, lt=1), _quantity(Unit.FRACTION, float)]
 Rate = Annotated[float, Field(ge=1e-4, le=1e6), _quantity(Unit.REQUEST_RATE, float)]
+Bandwidth = Annotated[float, Field(ge=1, le=1e18), _quantity(Unit.BANDWIDTH, float)]
+TokenRate = Annotated[float, Field(ge=1e-3, le=1e12), _quantity(Unit.TOKEN_RATE, float)]
 Headers = Annotated[dict[str, str], AfterValidator(_headers)]
 Criteria = Annotated[list[str], OneOrMany]
 

@@ -136,15 +136,19 @@ class _Models(msgspec.Struct):
     data: list[_Model]
 
 
-def describe(endpoint: Endpoint, model: str) -> Server:
-    """What the server says of a model. Only `seatrial serve` says more than its length."""
+def models(endpoint: Endpoint) -> list[_Model]:
     status, body = call(endpoint, "GET", "/v1/models", 30)
     if not status:
         raise BadInput(f"Cannot reach {endpoint}: {body.decode()}. Is the server up?")
     try:
-        listed = msgspec.json.decode(body, type=_Models).data
+        return msgspec.json.decode(body, type=_Models).data
     except (msgspec.DecodeError, UnicodeDecodeError):
-        return Server()
+        return []
+
+
+def describe(endpoint: Endpoint, model: str) -> Server:
+    """What the server says of a model. Only `seatrial serve` says more than its length."""
+    listed = models(endpoint)
     found = next((each for each in listed if each.id == model), None)
     if found is None:
         return Server(emulated=any(each.seatrial and each.seatrial.emulated for each in listed))
