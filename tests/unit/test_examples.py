@@ -50,3 +50,12 @@ def test_every_link_in_the_docs_leads_somewhere():
                 not target.exists() or anchor not in anchors
             )
     assert not broken
+
+
+def test_every_whole_plan_in_the_docs_can_be_read(tmp_path):
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    whole = re.findall(r"```yaml\n(name: .*?\ngates:.*?)```", pages, re.S)
+    assert len(whole) >= 2
+    for text in whole:
+        (tmp_path / "plan.yaml").write_text(text)
+        reader.read(tmp_path / "plan.yaml")
