@@ -17,13 +17,13 @@ from seatrial.nodes import Fleet, ray
 from seatrial.trial.station import Station
 
 SIZES, ROUNDS, PORT = (4, 32), 200, 6379
-# While load runs: news four times a second, the engine and the kernel log once, telemetry every two.
+# While load runs: requests are heard, and the engine, kernel log and telemetry looked at.
 NEWS_A_SECOND, OTHERS_A_SECOND = 4, 2.7
 
 
 def news(_):
     rows = [requests.Request(n, 0.0, 0.1, 4.0, [0.02] * 200) for n in range(3)]
-    return News(requests.table(rows), 0.0, False, [])
+    return News(requests.table(rows), 0.0, False, False, [])
 
 
 def cpu(call):
@@ -51,10 +51,12 @@ def measure():
     )
     share = NEWS_A_SECOND * loaded + OTHERS_A_SECOND * plain
     print(
-        f"A call costs the driver {plain * 1e6:.0f} µs a node, or {loaded * 1e6:.0f} µs with three requests' records."
+        f"A call costs the driver {plain * 1e6:.0f} µs a node, "
+        f"or {loaded * 1e6:.0f} µs with three requests' records."
     )
     print(
-        f"Under load a node costs {share:.2%} of a core and {memory / 1e3:.0f} kB: one core serves {1 / share:.0f} nodes at full rate."
+        f"Under load a node costs {share:.2%} of a core and {memory / 1e3:.0f} kB: "
+        f"one core serves {1 / share:.0f} nodes at full rate."
     )
 
 
@@ -79,7 +81,8 @@ def main():
             RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
         )
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-        options = f"--head --node-ip-address=127.0.0.1 --port={PORT} --include-dashboard=false --num-cpus=0 --temp-dir={home}"
+        options = f"--head --node-ip-address=127.0.0.1 --port={PORT} --temp-dir={home}"
+        options += " --include-dashboard=false --num-cpus=0"
         subprocess.run(
             [Path(sys.executable).with_name("ray"), "start", *options.split()],
             check=True,

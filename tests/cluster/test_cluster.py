@@ -222,6 +222,42 @@ def test_an_engine_gets_the_environment_that_ray_was_started_in(cluster):
     assert trial(cluster, plan(gate))[0] == 0
 
 
+def test_a_nodes_own_secret_stays_out_of_the_evidence(cluster):
+    failing = {"kind": "command", "command": "echo $NODE_API_TOKEN; false", "metrics": {"it": "s"}}
+    status, said = trial(cluster, plan(probe("it <= 1 s", it=failing)), NODE_API_TOKEN="")
+    journal = (cluster.folder / "run/journal.jsonl").read_text()
+    assert (status, "[redacted]" in journal) == (2, True)
+    assert cluster.env["NODE_API_TOKEN"] not in journal + said
+
+
+def test_nodes_that_lack_the_plans_folder_or_its_trace_are_named(cluster):
+    rows = '{"timestamp": 0, "input_length": 40, "output_length": 2}\n'
+    for name in NAMES:
+        (cluster.own(name) / "trace.jsonl").write_text(rows * (4 if name == "n3" else 3))
+    content = plan(plans.compare("ttft.p50 worsens <= 5%", workloads=["replay"]))
+    content["workloads"]["replay"] = {"kind": "trace", "file": "own/trace.jsonl", "time_unit": "ms"}
+    (cluster.folder / "own/trace.jsonl").write_text(rows * 3)
+    assert "On n3: " in trial(cluster, content)[1]
+
+    (folder := cluster.own("n1") / "plans").mkdir()
+    plans.write(folder, plan(plans.inspect()))
+    command = [*cluster.enter("n1"), *cli.COMMAND, "run", cluster.folder / "own/plans/plan.yaml"]
+    done = subprocess.run(command, env=cluster.env, capture_output=True, text=True)
+    shutil.rmtree(folder)
+    assert (done.returncode, done.stderr[:11]) == (2, "On n2, n3: ")
+
+
+def test_a_stuck_node_does_not_hold_up_the_others_rollback(cluster):
+    line = "touch own/probing; [ $SEATRIAL_NODE != n3 ] || sleep 600; echo '{\"it\": 0}'"
+    stuck = {"kind": "command", "command": line, "metrics": {"it": "s"}, "arm": "disk"}
+    with running(cluster, plan(probe("it <= 1 s", it=stuck))) as driver:
+        wait_for((cluster.own("n3") / "probing").exists, 120)
+        cli.psutil.Process(driver.pid).children()[0].terminate()
+        said = driver.communicate(timeout=120)[1]
+    assert (driver.returncode, "On n3: " in said) == (3, True)
+    wait_for(lambda: not applied(cluster) and not cli.processes_in(cluster.folder))
+
+
 def soaking(**more):
     return plan(plans.soak("error_rate == 0", duration="10min", arm="disk"), **more)
 

@@ -46,6 +46,7 @@ class Cluster:
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
+            "NODE_API_TOKEN": secrets.token_hex(16),
             "RAY_enable_metrics_collection": "0",
             "RAY_health_check_period_ms": "1000",
         }

@@ -1,5 +1,6 @@
+import time
 from collections import Counter
-from itertools import product
+from itertools import cycle, product, repeat
 
 import pytest
 from hypothesis import given
@@ -9,10 +10,11 @@ from support import fleet, plans
 from support.machines import tree
 
 from seatrial.errors import BadInput
-from seatrial.evidence import telemetry
-from seatrial.evidence.records import Turn
+from seatrial.evidence import requests, telemetry
+from seatrial.evidence.records import Server, Turn, Wake
+from seatrial.evidence.rundir import RunDirectory
 from seatrial.evidence.storage import Device, Reads, Volume
-from seatrial.judge import sharing
+from seatrial.judge import senders, sharing
 from seatrial.judge.trial import judge
 from seatrial.measure import devices, volumes
 from seatrial.nodes import Fleet, LocalNode, Lost
@@ -20,6 +22,9 @@ from seatrial.plan import reader
 from seatrial.plan.cluster import rounds, scales, select
 from seatrial.plan.telemetry import Telemetry
 from seatrial.trial import clocks, preflight
+from seatrial.trial.changes import Changes
+from seatrial.trial.context import Context, Invalid
+from seatrial.trial.monitor import Monitor
 from seatrial.trial.station import Station
 
 NODES = fleet.names(8)
@@ -282,6 +287,7 @@ ARRAY = Volume("one", "ext4", "/dev/nvme1n1", False, "uuid", ["rdma"], ["eui.1"]
         ({}, {"id": None, "filesystem": ""}, True),
         ({"transports": ["pcie"]}, {}, True),
         ({"namespaces": []}, {}, True),
+        ({"namespaces": [], "transports": ["rbd"]}, {}, True),
         ({}, {"read_only": True}, True),
         ({"read_only": True}, {}, False),
         ({}, {"kernel": "one"}, False),
@@ -313,6 +319,8 @@ def test_a_canary_shows_that_a_namespace_cannot_be_a_pool():
         ("mount $DISK /mnt/x 2> /dev/null", "eui.2"),
         ("mount UUID=abc /mnt/x", "eui.1 partition 1"),
         ("mount /dev/nvme1n1p1 /a || mount /dev/nvme1n2 /a", None),
+        ("blockdev --setra 4096 /dev/nvme1n1 && mount /dev/nvme1n2 /a", "eui.2"),
+        ("mount -o ro nas:/models /models && mount /dev/nvme1n2 /a", "eui.2"),
         ("mount /dev/nvme9n9 /mnt/x", None),
         ("blockdev --setra 4096 /dev/nvme1n2", None),
     ],
@@ -335,7 +343,9 @@ def test_what_a_hook_would_mount_is_known_before_it_runs(tmp_path, line, namespa
         "dev/disk/by-uuid/abc": "dev/nvme1n1p1",
     }
     found = volumes.intended(line, {"DISK": "/dev/nvme1n2"}, tree(tmp_path, files, links))
-    assert [it.namespaces for it in found] == [[namespace]] * bool(namespace)
+    assert [(it.namespaces, it.read_only) for it in found] == [([namespace], False)] * bool(
+        namespace
+    )
     assert [(it.id, it.transports) for it in found if "partition" in namespace] in (
         [],
         [("abc", ["rdma"])],
@@ -346,9 +356,9 @@ def test_one_nodes_reads_from_elsewhere_do_not_vouch_for_anothers_device():
     def reads(id, by_device, by_engine):
         return Reads({"/kv": Device(id, "", "ext4", None, "device")}, {id: by_device}, by_engine)
 
-    found = devices.total([reads("8:0", 100, 100), reads("8:16", 0, 100)])
+    found = devices.total({"a": reads("8:0", 100, 100), "b": reads("8:16", 0, 100)})
     assert (found.by_device, found.by_engine) == ({"8:0": 100}, 100)
-    assert devices.total([reads("8:0", 1, 1), reads("8:0", 1, None)]).by_engine is None
+    assert devices.total({"a": reads("8:0", 1, 1), "b": reads("8:0", 1, None)}).by_engine is None
 
 
 def test_telemetry_is_handed_over_once_and_whole(tmp_path):
@@ -378,3 +388,85 @@ def test_each_node_samples_its_own_exporters_and_the_driver_the_rest():
     ours, theirs = settings.divided(160)
     assert (list(ours.prometheus), ours.power.ipmi, ours.interval) == (["array"], False, 1)
     assert (list(theirs.prometheus), theirs.power.ipmi, theirs.interval) == (["cards"], True, 10)
+
+
+@pytest.mark.parametrize(("cached", "read", "short"), [(32, 3200, 0), (0, 3200, 1), (32, 100, 1)])
+def test_a_restore_must_be_cold_on_every_node(cached, read, short):
+    wake = Wake(Reads({}, {}, None), 0, by_node={"a": 3200, "b": read})
+    run = replace(
+        fleet.chat(Turn("G3", "disk"), 0, 2)[0], wake=wake, server=Server(kv_bytes_per_token=100)
+    )
+    table = requests.table(
+        [
+            requests.Request(n, 0, input_tokens=32, cached_tokens=it, sender=n)
+            for n, it in enumerate([32, cached])
+        ]
+    )
+    found = senders.each_was_cold(run, table, table, ["a", "b", "sent nothing"])
+    assert [check.detail[:5] for check in found] == ["On b,"] * short
+
+
+def test_a_node_that_sent_nothing_has_not_passed():
+    content = fleet.plan(8, plans.compare("ttft.p50 worsens <= 25%", workloads=["chat"]))
+    runs = [
+        fleet.chat(Turn("G3", arm, pair, "disk"), n, 8)
+        for n, (pair, arm) in enumerate(product(range(3), ["recompute", "disk"]))
+    ]
+    tables = {
+        run.number: it.set_column(1, "sender", it["retries"].cast("int16")) for run, it in runs
+    }
+    found = gate(content, *(run for run, _ in runs), tables=tables)
+    assert (found.verdict, found.checks[-1].detail[:33]) == (
+        "invalid",
+        "There is no record from gpu-0001,",
+    )
+
+
+@pytest.mark.parametrize(
+    ("point", "visible", "mounted"),
+    [("/pool/deep", False, "a"), ("/srv/array", False, "ab"), ("/weights", False, "ab"), ("/srv/array", True, "")],
+)  # fmt: skip
+def test_a_hook_that_mounts_one_namespace_everywhere_is_stopped(
+    tmp_path, monkeypatch, point, visible, mounted
+):
+    """The mounts are emulated: a node has the namespace mounted if its hook has run."""
+    turn = cycle("abcd")
+
+    def everything():
+        node = next(turn)
+        return {point: replace(ARRAY, kernel=node)} if (tmp_path / node).exists() else {}
+
+    monkeypatch.setattr(volumes, "everything", everything)
+    monkeypatch.setattr(
+        volumes, "intended", lambda _, env: [replace(ARRAY, kernel=env["SEATRIAL_NODE"])] * visible
+    )
+    content = fleet.plan(4, plans.compare())
+    content["arms"]["disk"] |= {"apply": "touch $SEATRIAL_NODE", "revert": "rm $SEATRIAL_NODE"}
+    made = fleet.evidence(content, list("abcd"))
+    directory = RunDirectory(tmp_path / "run", made.plan)
+    context = Context(
+        made.plan, tmp_path, Fleet(map(local, "abcd")), directory, made.environment, print
+    )
+    with context.hooks.ledgers():
+        with pytest.raises(Invalid, match="corrupt"):
+            Changes(context).move_to("disk")
+        assert sorted(path.name for path in tmp_path.glob("?")) == list(mounted)
+        assert (context.hooks.undo_all(), list(tmp_path.glob("?"))) == ([], [])
+
+
+def test_a_live_limit_sees_the_nodes_that_report_and_names_those_that_do_not(tmp_path):
+    nodes = Fleet(map(local, "abc"))
+    heat = {
+        "a": {"accelerators.temperature": {"0": 60}},
+        "b": {"accelerators.temperature": {"0": 105}},
+        "c": {},
+    }
+    nodes.ask(
+        lambda it: it.kept.update(
+            telemetry=repeat([telemetry.Sample(0, "cards", 1, heat[it.name])])
+        )
+    )
+    (tmp_path / telemetry.FOLDER).mkdir()
+    monitor = Monitor(nodes, clocks.Clocks(nodes, time.monotonic()), tmp_path)
+    assert monitor.reading("accelerators.temperature", nodes.names) == (105, ["c"])
+    assert monitor.reading("meter.power", nodes.names) == (None, nodes.names)

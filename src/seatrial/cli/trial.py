@@ -167,7 +167,7 @@ def _forecast(source: "PlanFile", json: bool) -> None:
     from seatrial.trial import forecast, preflight
     from seatrial.trial.station import stations
 
-    with stations(source.plan.cluster, source.folder) as fleet:
+    with stations(source.plan, source.folder) as fleet:
         found = forecast.dry_run(source.plan, preflight.check(source, fleet), fleet.names)
     preflight.approval(source)
     if json:

@@ -103,6 +103,8 @@ class Wake(Struct):
     """Bytes in the arm's storage folders as it began."""
     idle_rate: float = 0.0
     """Bytes a second that the devices were reading just before, where any reader counts."""
+    by_node: dict[str, int] = {}
+    """In a cluster, the bytes that each node physically read."""
 
 
 class Run(Record, tag="run", kw_only=True):

@@ -1,6 +1,6 @@
 """One row for each request. Times are in seconds, and an unknown value is null."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -79,6 +79,11 @@ def thinned(requests: pa.Table, most_gaps: int) -> pa.Table:
     offsets = np.searchsorted(kept, lists.offsets.to_numpy()).astype(np.int32)
     sample = pa.ListArray.from_arrays(offsets, gaps.take(kept))
     return requests.set_column(SCHEMA.get_field_index("gaps"), "gaps", sample)
+
+
+def masked(requests: pa.Table, redact: Callable[[str], str]) -> pa.Table:
+    errors = [error and redact(error) for error in requests["error"].to_pylist()]
+    return requests.drop_columns("error").append_column("error", pa.array(errors, pa.string()))
 
 
 def column(requests: pa.Table, name: str) -> Floats:

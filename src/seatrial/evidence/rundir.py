@@ -82,10 +82,8 @@ class RunDirectory:
             self.record(record)
 
     def record_run(self, run: Run, table: pa.Table) -> None:
-        errors = [error and self.redactor.text(error) for error in table["error"].to_pylist()]
-        table = table.drop_columns("error").append_column("error", pa.array(errors, pa.string()))
         packed = pa.BufferOutputStream()
-        pq.write_table(table, packed, compression="zstd")
+        pq.write_table(requests.masked(table, self.redactor.text), packed, compression="zstd")
         self._write(_table_name(run.number), packed.getvalue(), "wb")
         self.record(run)
 

@@ -3,13 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-import numpy as np
-
 from seatrial.errors import some
 from seatrial.evidence.records import Environment, Inspected, Probed, Run
-from seatrial.evidence.requests import column, succeeded
 from seatrial.evidence.verdict import Check, NodeTable, Result, worst
-from seatrial.judge import criteria, inventory, outliers, scaling
+from seatrial.judge import criteria, inventory, outliers, scaling, senders
 from seatrial.judge.samples import LAG_SECONDS, Tally
 from seatrial.judge.series import Series
 from seatrial.judge.sheet import Sheet
@@ -107,7 +104,7 @@ def probes(sheet: Sheet, series: Series, gate: ProbeGate) -> None:
 
 
 def load(sheet: Sheet, series: Series, arm: str) -> None:
-    """One bad node in a hundred hardly moves the whole, so each sender is looked at too."""
+    names = series.evidence.environment.nodes
     for source in sheet.sources:
         if source.scope != "load" or source.phase != "measure":
             continue
@@ -115,7 +112,10 @@ def load(sheet: Sheet, series: Series, arm: str) -> None:
         runs = [run for run in runs if run.level == str(source.level)]
         if runs:
             sheet.check([_one_schedule(runs)])
-        nodes = _by_sender(series, [run for run in runs if run.turn.arm == arm])
+        tables = (series.evidence.requests[run.number] for run in runs if run.turn.arm == arm)
+        nodes = senders.figures(tables, names)
+        if nodes:
+            _all_took_part(sheet, select(series.plan.senders, names), nodes)
         each = {node: Tally(values) for node, values in nodes.items()}
         odd = outliers.of_figures(_OF_SENDERS, nodes)
         _tabulate(sheet, source, each, _OF_SENDERS.usual, odd, asked=False)
@@ -125,25 +125,6 @@ def load(sheet: Sheet, series: Series, arm: str) -> None:
             sheet.results.append(criteria.unjudged(target, "fail", detail))
             sheet.results[-1].arm = arm
             sheet.nodes.failing += [node for node in bad if node not in sheet.nodes.failing]
-
-
-def _by_sender(series: Series, runs: list[Run]) -> scaling.ByNode:
-    names = series.evidence.environment.nodes
-    ok, failed, waited = np.zeros((3, len(names)))
-    for run in runs:
-        table = series.evidence.requests[run.number]
-        senders, good = table["sender"].to_numpy(), succeeded(table)
-        ok += np.bincount(senders[good], minlength=len(names))
-        failed += np.bincount(senders[~good], minlength=len(names))
-        waited += np.bincount(senders[good], column(table, "ttft")[good], len(names))
-    return {
-        name: {"requests.ok": good, "requests.failed": bad}
-        | ({"ttft.mean": seconds / good} if good else {})
-        for name, good, bad, seconds in zip(
-            names, ok.tolist(), failed.tolist(), waited.tolist(), strict=True
-        )
-        if good + bad
-    }
 
 
 def _one_schedule(runs: list[Run]) -> Check:

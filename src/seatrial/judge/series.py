@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from seatrial.evidence.records import Evidence, Probed, Record, Run, Turn
 from seatrial.evidence.verdict import Check
-from seatrial.judge import load_validity, samples, scaling, storage_validity
+from seatrial.judge import load_validity, samples, scaling, senders, storage_validity
 from seatrial.judge.samples import Load, Sample, Tally
 from seatrial.metrics.cluster import Across
 from seatrial.plan.schema import Plan
@@ -126,3 +126,7 @@ class Series:
             if device := run.wake and run.wake.reads.devices.get(storage.path):
                 yield storage_validity.placement(run.turn.arm, storage, device)
         yield storage_validity.cold_restore(run, self._with_fill(run), claimed, shared_tokens)
+        nodes, fill = self.evidence.environment.nodes, self._fills.get((run.turn, run.workload))
+        if claimed and nodes and fill and self.plan.engine and self.plan.engine.on_each_node:
+            tables = self.evidence.requests
+            yield from senders.each_was_cold(run, tables[run.number], tables[fill.number], nodes)

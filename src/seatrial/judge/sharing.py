@@ -8,7 +8,8 @@ from seatrial.evidence.storage import Volume
 from seatrial.plan.cluster import Sharing
 
 _CLUSTERED = {"gfs2", "ocfs2", "gpfs"}
-_FABRICS = {"rdma", "tcp", "fc", "iscsi"}
+_FABRICS = {"rdma", "tcp", "fc", "iscsi", "rbd", "nbd", "drbd"}
+_MADE_UP = ("t10.", "nvme.1b36")  # Every virtual machine from one template has the same.
 _WAY_OUT = "A pool across nodes needs NFS, Lustre or a cluster filesystem."
 
 
@@ -32,11 +33,11 @@ def collisions(volumes: Mapping[str, Sequence[Volume]]) -> Iterator[str]:
 
 
 def _names(volume: Volume) -> list[str]:
-    """Cloned system disks share a filesystem id, and drives with no real name get a made-up one."""
+    """A filesystem id alone tells nothing of a local disk, since cloned ones share it."""
     if volume.filesystem in _CLUSTERED:
         return []
     if not _FABRICS.intersection(volume.transports):
-        return [name for name in volume.namespaces if not name.startswith("nvme.")]
+        return [name for name in volume.namespaces if not name.startswith(_MADE_UP)]
     return volume.namespaces or ([volume.id] if volume.id else [])
 
 

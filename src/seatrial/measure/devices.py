@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,9 +35,6 @@ def backing(path: Path, root: Path = Path("/")) -> Device:
     if filesystem.startswith("nfs"):
         protocol = re.search(r"\bproto=([a-z]+)", options)
         return Device(number, source, filesystem, protocol and protocol[1], "nfs")
-    with suppress(OSError):  # Btrfs mounts have a number of their own, not their device's.
-        if stat.S_ISBLK((node := Path(source).stat()).st_mode) and number.startswith("0:"):
-            number = f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}"
     block = root / "sys/dev/block" / number
     if not (block / "stat").exists():
         return Device(number, source, filesystem, None, "process")
@@ -52,17 +49,24 @@ def below(path: Path) -> Device:
     return backing(nearest_folder(path))
 
 
-def _mount(path: Path, root: Path) -> tuple[str, str, str, str]:
-    """The deepest mount over the path. Of two on one point, the later hides the earlier."""
-    found = ("0:0", "unknown", "unknown", "")
-    longest = -1
+def mounts(root: Path) -> Iterator[tuple[str, str, str, str, str]]:
+    """Each one's point, device number, filesystem, source and options."""
     for line in (root / "proc/self/mountinfo").read_text(errors="surrogateescape").splitlines():
         before, _, after = line.partition(" - ")
         fields, (filesystem, source, options) = before.split(" "), after.split(" ")[:3]
-        point = _unescape(fields[4])
-        if path.is_relative_to(point) and len(point) >= longest:
-            found, longest = (fields[2], filesystem, _unescape(source), options), len(point)
-    return found
+        number, source = fields[2], _unescape(source)
+        with suppress(OSError):  # Btrfs mounts have a number of their own, not their device's.
+            anonymous = number.startswith("0:") and source.startswith("/dev/")
+            if anonymous and stat.S_ISBLK((node := Path(source).stat()).st_mode):
+                number = f"{os.major(node.st_rdev)}:{os.minor(node.st_rdev)}"
+        yield _unescape(fields[4]), number, filesystem, source, options
+
+
+def _mount(path: Path, root: Path) -> tuple[str, str, str, str]:
+    """The deepest mount over the path. Of two on one point, the later hides the earlier."""
+    over = [("", "0:0", "unknown", "unknown", "")]
+    over += (mount for mount in mounts(root) if path.is_relative_to(mount[0]))
+    return max(reversed(over), key=lambda mount: len(mount[0]))[1:]
 
 
 def _unescape(field: str) -> str:
@@ -81,6 +85,7 @@ def transports(block: Path) -> set[str]:
     if block.name.startswith(("zram", "ram")):
         return {"memory"}
     marks = {"loop": "loop", "virtio": "virtio", "session": "iscsi", "rport": "fc", "ata": "sata"}
+    marks |= {"rbd": "rbd", "nbd": "nbd", "drbd": "drbd"}
     return {name for mark, name in marks.items() if re.search(rf"/{mark}-?\d", str(block))}
 
 
@@ -109,10 +114,10 @@ def since(before: Reads, after: Reads) -> Reads:
     return Reads(after.devices, by_device, max(0, after.by_engine - before.by_engine))
 
 
-def total(nodes: Sequence[Reads]) -> Reads:
+def total(by_node: Mapping[str, Reads]) -> Reads:
     """As one machine's, under the first node's names for the devices."""
     by_device: Counter[str] = Counter()
-    by_engine = []
+    nodes, by_engine = list(by_node.values()), list[float]()
     for reads in nodes:
         ids = {device.id: nodes[0].devices[path].id for path, device in reads.devices.items()}
         for own, size in reads.by_device.items():

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from seatrial.deadhand import DeadHand
 from seatrial.errors import BadInput
 
 MOST_OUTPUT = 16 << 20
-_running: set[int] = set()
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def run(
     folder: Path | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Printed:
-    """A string goes to the shell. Whatever the tool started ends with it."""
+    """A string goes to the shell. Whatever the tool started ends with it, or with Seatrial."""
     # Files and not pipes, which a child that outlives the tool would hold open.
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         try:
@@ -70,13 +70,15 @@ def run(
             )
         except OSError as error:
             return Printed("", "", f"could not be started: {error.strerror}")
-        _running.add(process.pid)
+        hand = DeadHand('kill -KILL "-$0"', [str(process.pid)])
         try:
             failure = f"exited with {status}" if (status := process.wait(timeout)) else None
         except subprocess.TimeoutExpired:
             failure = f"gave no answer in {timeout:g} s"
         finally:
-            _kill(process.pid)
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            hand.let_go()
             with suppress(subprocess.TimeoutExpired):  # One stuck in a driver cannot be killed.
                 process.wait(0.2)
         if os.fstat(out.fileno()).st_size > MOST_OUTPUT:
@@ -85,17 +87,6 @@ def run(
     if failure and (last := (complaint.strip() or printed.strip()).rpartition("\n")[2]):
         failure += f": {last.strip()[:300].rstrip('.')}"
     return Printed(printed, complaint, failure)
-
-
-def stop_all() -> None:
-    for group in list(_running):
-        _kill(group)
-
-
-def _kill(group: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
-    _running.discard(group)
 
 
 def _text(file: IO[bytes]) -> str:

@@ -11,7 +11,7 @@ from seatrial.evidence.storage import Volume
 from seatrial.measure import devices
 
 _DEVICE = re.compile(r"(?:/dev/|\b(?:UUID|LABEL)=)[^\s;&|'\"]+")
-_CLUSTERED = re.compile(r"\b(gfs2|ocfs2)\b")
+_MOUNT = re.compile(r"\bmount(?:[ \t]+(?!\d?>)[^\s;&|)]+)+")
 
 
 def kernel(root: Path = Path("/")) -> str:
@@ -27,21 +27,31 @@ def mounted(path: Path, root: Path = Path("/")) -> Volume:
     return _volume(block, device.filesystem, device.source, bool(read_only), root)
 
 
+def everything(root: Path = Path("/")) -> dict[str, Volume]:
+    """Every mount of a block device, by its point."""
+    return {
+        point: _volume(block, filesystem, source, "ro" in options.split(","), root)
+        for point, number, filesystem, source, options in devices.mounts(root)
+        if (block := root / "sys/dev/block" / number).exists()
+    }
+
+
 def intended(line: str, env: dict[str, str], root: Path = Path("/")) -> list[Volume]:
     """What a command would mount, as far as its own words and fstab show."""
-    line = Template(line).safe_substitute(os.environ | env)
-    if not re.search(r"\bmount\b", line):
-        return []
-    named = set(_DEVICE.findall(line)) - {"/dev/null"}
-    # Of several devices, it may choose one for each node.
-    mounts = [(named.pop(), line)] if len(named) == 1 else list(_fstab(line, root))
+    commands = _MOUNT.findall(Template(line).safe_substitute(os.environ | env))
+    points = [command.split()[-1] for command in commands]
     found = []
-    for source, words in mounts:
-        link = re.sub("^(UUID|LABEL)=", lambda it: f"/dev/disk/by-{it[1].lower()}/", source)
-        block = root / "sys/class/block" / (root / link.lstrip("/")).resolve().name
-        kind, read_only = _CLUSTERED.search(words), re.search(r"[\s,]ro\b", words)
-        if block.exists():
-            found.append(_volume(block, kind[1] if kind else "", source, bool(read_only), root))
+    for command, point in zip(commands, points, strict=True):
+        if points.count(point) > 1:  # It chooses between them, perhaps by node.
+            continue
+        named = [(device, "") for device in _DEVICE.findall(command)]
+        for source, entry in named or _fstab(command, root):
+            link = re.sub("^(UUID|LABEL)=", lambda it: f"/dev/disk/by-{it[1].lower()}/", source)
+            block = root / "sys/class/block" / (root / link.lstrip("/")).resolve().name
+            words = set(re.split(r"[\s,]", f"{command} {entry}"))
+            kind = next(iter(words & {"gfs2", "ocfs2"}), "")
+            if block.exists():
+                found.append(_volume(block, kind, source, "ro" in words, root))
     return found
 
 

@@ -106,7 +106,7 @@ def _kept(function: Callable[..., T], args: Any, kwargs: Any, resident: object) 
 def _caught(function: Callable[[], T]) -> T | Exception:
     try:
         return function()
-    except (BadInput, OSError) as error:
+    except Exception as error:  # Even a bug on one node must not keep a rollback from the rest.
         return error
 
 
@@ -116,5 +116,6 @@ def _unanimous(answers: dict[str, T | Exception]) -> dict[str, T]:
         raise Lost(f"{some(lost)} stopped answering, and the nodes that remain prove nothing.")
     for name, error in errors.items():
         alike = (other for other, it in errors.items() if explain(it) == explain(error))
-        raise BadInput(on(alike) + explain(error)) if name else error
+        users = name and isinstance(error, BadInput | OSError)
+        raise BadInput(on(alike) + explain(error)) if users else error
     return {name: it for name, it in answers.items() if not isinstance(it, Exception)}

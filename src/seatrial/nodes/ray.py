@@ -4,11 +4,13 @@ import logging
 import os
 import re
 import socket
+import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent import futures
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import psutil
@@ -20,8 +22,13 @@ import seatrial
 from seatrial.errors import BadInput, explain
 from seatrial.nodes.fleet import Lost, T
 
-_CONNECT_SECONDS, _START_SECONDS = 10, 300
+_CONNECT_SECONDS, _START_SECONDS, _PATIENCE = 10, 300, 20
 _RAYS_OWN = re.compile(r"OMP_NUM_THREADS|\w*VISIBLE_\w+")
+
+
+class Resident(Protocol):
+    def redact(self, text: str) -> str:
+        """Masks the node's own secrets, which the driver does not know."""
 
 
 @dataclass(frozen=True)
@@ -60,15 +67,15 @@ def _member(node: dict[str, Any]) -> Member:
 
 
 class RayNode:
-    def __init__(self, member: Member, resident: Callable[[], object]) -> None:
+    def __init__(self, member: Member, resident: Callable[[], Resident]) -> None:
         self.name = member.name
         there = NodeAffinitySchedulingStrategy(member.id, soft=False)
         self._actor = _Actor.options(scheduling_strategy=there).remote()
-        self._settled = self._actor.settle.remote(seatrial.__version__, resident).future()
+        self._latest = self._actor.settle.remote(seatrial.__version__, resident).future()
 
     def await_start(self) -> None:
         try:
-            self._settled.result(_START_SECONDS)
+            self._latest.result(_START_SECONDS)
         except (RayError, TimeoutError) as error:
             cause = str(error).strip().rpartition("\n")[2] or "no answer"
             raise BadInput(
@@ -77,16 +84,22 @@ class RayNode:
             ) from None
 
     def begin(self, work: Callable[[Any], T]) -> Callable[[], T]:
-        answer = self._actor.do.remote(work).future()
+        abandoned, deadline = self._latest, time.monotonic() + _PATIENCE
+        answer = self._latest = self._actor.do.remote(work).future()
 
         def wait() -> T:
+            # A signal left it at work, perhaps on a hung mount, and it must not hold up the
+            # others' rollback. Ended, it undoes its own changes.
+            if not futures.wait([abandoned], max(0, deadline - time.monotonic())).done:
+                ray.kill(self._actor)
+                raise Lost(f"{self.name} stopped answering.")
             try:
-                result: T | BadInput | OSError = answer.result()
+                result: T | BadInput = answer.result()
             except RayTaskError:
                 raise  # A bug of ours, with the node's traceback.
             except RayError as error:
                 raise Lost(f"{self.name} stopped answering.") from error
-            if isinstance(result, BadInput | OSError):
+            if isinstance(result, BadInput):
                 raise result
             return result
 
@@ -94,17 +107,17 @@ class RayNode:
 
 
 class _Host:
-    def settle(self, version: str, resident: Callable[[], object]) -> None:
+    def settle(self, version: str, resident: Callable[[], Resident]) -> None:
         if seatrial.__version__ != version:
             raise BadInput(f"it has {seatrial.__version__}")
         _as_ray_was_started()
         self._resident = resident()
 
-    def do(self, work: Callable[[Any], T]) -> T | BadInput | OSError:
+    def do(self, work: Callable[[Any], T]) -> T | BadInput:
         try:
             return work(self._resident)
         except (BadInput, OSError) as error:
-            return error
+            return BadInput(self._resident.redact(explain(error)))
 
 
 _Actor: Any = ray.remote(num_cpus=0)(_Host)

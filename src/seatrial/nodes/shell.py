@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from seatrial.deadhand import DeadHand
 from seatrial.units import Unit, show
 
 _HOOK_OUTPUT_CHARACTERS = 1 << 16
@@ -71,27 +72,6 @@ class Shell:
 
     def start(self, command: Command) -> "Service":
         return Service(command, self._held)
-
-
-class DeadHand:
-    """Runs a script if this process ends, however it does, without having let go."""
-
-    def __init__(self, script: str, arguments: list[str], held: list[int]) -> None:
-        # It leaves the family at once, since Ray kills a worker's children along with it. A job
-        # in the background gets no input, so the pipe reaches it as descriptor 2.
-        waiting = f"exec 2<&0; (read -r _ <&2 && exit; exec 2>&1; {script}) &"
-        self._starter = subprocess.Popen(
-            ["/bin/sh", "-c", waiting, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-            pass_fds=held,
-        )
-        self._starter.wait()
-
-    def let_go(self) -> None:
-        self._starter.communicate(b"\n")
 
 
 class Service:

@@ -183,6 +183,13 @@ class Plan(Section):
         named |= {probe.arm for probes in probed for probe in probes}
         return next((arm for arm in reversed(self.arms) if arm in named), self.baseline)
 
+    @property
+    def senders(self) -> list[str] | None:
+        """The nodes that load comes from."""
+        if self.engine and self.engine.on_each_node:
+            return self.engine.nodes
+        return self.cluster.senders if self.cluster else None
+
     def without(self, rejected: Collection[str]) -> "Plan":
         arms = {name: arm for name, arm in self.arms.items() if name not in rejected}
         return self.model_copy(update={"arms": arms})

@@ -43,19 +43,18 @@ class Changes:
         if done and arm.apply:
             step = Step("already in place", name, arm.apply, nodes=list(filter(None, done)))
             context.rundir.record(step)
-        for size in [1, 1, len(waiting)]:
-            if not waiting:
-                return
-            wave = nodes.only(waiting[:size])
+        for wave in map(nodes.only, filter(None, [waiting[:1], waiting[1:2], waiting[2:]])):
             if arm.apply and arm.revert:
-                mounts.before_apply(context, name, done, waiting)
+                mounts.around_apply(context, name, done, waiting)
                 context.progress(f'  applying "{name}"{at(wave.names)}')
                 undo = Undo(f'arm "{name}"', arm.revert, arm.check, context.env(name))
                 self._in_force[name].append(context.hooks.owe(wave, undo))
                 context.hooks.run(wave, "apply", arm.apply, undo.env)
             if arm.check and (lacking := self._lacking(name, wave)):
                 raise Invalid(f'{on(lacking)}Arm "{name}" is not in force: its "check" fails.')
-            done, waiting = done + wave.names, waiting[size:]
+            done, waiting = done + wave.names, waiting[len(wave.names) :]
+        if arm.apply:
+            mounts.around_apply(context, name, done, [])
 
     def _lacking(self, name: str, nodes: Stations) -> list[str]:
         """Where the arm's check does not hold."""

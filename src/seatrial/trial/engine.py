@@ -31,9 +31,8 @@ class Engine:
     def __init__(self, context: Context, settings: schema.Engine) -> None:
         self._context, self.settings = context, settings
         self.hosts = context.nodes(settings.nodes)
-        named = context.nodes(context.plan.cluster.senders if context.plan.cluster else None)
-        self.senders = self.hosts if settings.on_each_node else named
-        self.askers = self.hosts if settings.on_each_node else named.first
+        self.senders = context.nodes(context.plan.senders)
+        self.askers = self.senders if settings.on_each_node else self.senders.first
         """Between them they reach every instance once."""
         self.endpoints = [
             each if each.port else replace(each, port=self.hosts.one(endpoint.free_port))
@@ -98,12 +97,11 @@ class Engine:
     def stop(self) -> None:
         if not self._started:
             return
-        self._started, hooks = False, self._context.hooks
+        self._started = False
         try:
             self.hosts.attempt(_pids)  # While they still have parents, so that none is missed.
             if self._owed:
-                hooks.run(self.hosts, "stop", self._owed.step.revert, self._arm_env)
-                hooks.settle(self._owed)
+                self._context.hooks.undo(self._owed)
         finally:
             ended = {
                 n: it for n, it in self.hosts.attempt(_stop).items() if isinstance(it, Outcome)
@@ -188,7 +186,7 @@ def _stop(station: Station) -> Outcome | None:
     if not service:
         return None
     output = service.stop(_STOP_GRACE)
-    return Outcome(service.status(), station.redactor.text(output))
+    return Outcome(service.status(), station.redact(output))
 
 
 def _status(station: Station) -> int | None:
@@ -200,7 +198,7 @@ def _pids(station: Station) -> list[int]:
 
 
 def _output(station: Station) -> str:
-    return station.redactor.text(station.engine.output()) if station.engine else ""
+    return station.redact(station.engine.output()) if station.engine else ""
 
 
 def _up(endpoints: list[Endpoint], timeout: float) -> bool:

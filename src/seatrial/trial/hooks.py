@@ -73,13 +73,10 @@ class Hooks:
         nodes.ask(_owe, step)
         return self.debts[-1]
 
-    def settle(self, debt: Debt) -> None:
-        self._fleet.only(debt.nodes).ask(_settle, debt.step)
-        self.debts.remove(debt)
-
     def forgive(self) -> None:
-        for debt in list(self.debts):
-            self.settle(debt)
+        while self.debts:
+            debt = self.debts.pop()
+            self._fleet.only(debt.nodes).ask(_settle, debt.step)
 
     def undo(self, debt: Debt) -> None:
         for names, error in self._try_to_undo(debt):

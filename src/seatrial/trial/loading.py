@@ -9,8 +9,10 @@ from xxhash import xxh3_64_intdigest
 
 from seatrial.evidence import requests
 from seatrial.evidence.records import Phase, Run, Turn, Wake
+from seatrial.evidence.storage import Reads
 from seatrial.evidence.verdict import EMULATED
 from seatrial.judge import samples
+from seatrial.judge.storage_validity import physical_bytes
 from seatrial.measure import devices
 from seatrial.measure.load.workloads import Job
 from seatrial.metrics import LOAD
@@ -79,11 +81,17 @@ class Round:
             return None
         stored = sum(rig.chill(storage.path, storage.device_cache) for storage in self._storage)
         before = rig.count_reads(paths)
-        wake = Wake(devices.total(list(before.values())), stored)
+        wake = Wake(devices.total(before), stored)
         if wake.reads.by_engine is None or any(storage.any_reader for storage in self._storage):
             time.sleep(_IDLE_SECONDS)
-            wake.idle_rate = sum(rig.reads_since(before, paths).by_device.values()) / _IDLE_SECONDS
+            idle = devices.total(rig.reads_since(before, paths))
+            wake.idle_rate = sum(idle.by_device.values()) / _IDLE_SECONDS
         return wake
+
+    def _count(self, wake: Wake, reads: dict[str, Reads]) -> None:
+        anyone = any(storage.any_reader for storage in self._storage)
+        wake.reads = devices.total(reads)
+        wake.by_node = {n: physical_bytes(it, any_reader=anyone) for n, it in reads.items() if n}
 
     def _send(self, job: Job, phase: Phase, wake: Wake | None = None) -> None:
         parts, reported, neighbour = [requests.table([])], time.monotonic(), None
@@ -107,7 +115,7 @@ class Round:
             before = self._rig.count_reads(self._paths) if wake else {}
             outcome = senders.run(self._context, nodes, job, sink)
             if wake:
-                wake.reads = self._rig.reads_since(before, self._paths)
+                self._count(wake, self._rig.reads_since(before, self._paths))
         run = Run(
             turn=self._turn,
             workload=self._name,

@@ -1,6 +1,7 @@
 """Telemetry from every node, into the one run directory."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -49,18 +50,19 @@ class Monitor:
             with suppress(OSError):
                 telemetry.append(self._folder, samples)
 
-    def readings(self) -> dict[str, float]:
-        """The latest of each signal."""
+    def reading(self, name: str, nodes: list[str]) -> tuple[float | None, list[str]]:
+        """A signal's latest value over those of the nodes that give it, and those that do not."""
         now = self._clocks.now()
-        if self._fleet.is_local:
-            return latest(telemetry.newest(self._folder).values(), now)
+        central = (it for it in telemetry.newest(self._folder).values() if not it.node)
+        own = latest(central, now).get(name)
         self.collect()
-        by_node: dict[str, list[Sample]] = {name: [] for name in self._fleet.names}
+        by_node: dict[str, list[Sample]] = defaultdict(list)
         for sample in self._newest.values():
             by_node[sample.node].append(sample)
-        each = {name: latest(samples, now) for name, samples in by_node.items()}
-        own = (it for it in telemetry.newest(self._folder).values() if not it.node)
-        return latest(own, now) | telemetry.over_nodes(each)
+        each = {node: latest(by_node[node], now) for node in nodes}
+        if given := {node: values for node, values in each.items() if name in values}:
+            return telemetry.over_nodes(given)[name], [it for it in nodes if it not in given]
+        return own, nodes if own is None else []
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Iterable
-from itertools import chain
 from pathlib import Path
 
 from seatrial.evidence.records import Mounted
@@ -14,19 +13,23 @@ from seatrial.trial.context import Context, Invalid
 from seatrial.trial.station import Station, Stations
 
 
-def before_apply(context: Context, arm: str, applied: list[str], waiting: list[str]) -> None:
+def around_apply(context: Context, arm: str, applied: list[str], waiting: list[str]) -> None:
     """Mounting is itself a write, so what has been mounted is held against what would be."""
     if not (cluster := context.plan.cluster):
         return
-    paths = {path: context.path(path) for path in [*cluster.shared, *cluster.per_node]}
     line, fleet = context.plan.arms[arm].apply or "", context.fleet
-    now = fleet.call(_survey, paths)
+    now = fleet.call(volumes.everything)
     soon = fleet.only(waiting).ask(_intended, line, context.env(arm))
-    problems = sharing.collisions({it: [*now[it].values(), *soon.get(it, [])] for it in now})
-    for node in applied[:1] if waiting else []:
-        for path in cluster.shared:
-            problems = chain(problems, sharing.cannot_be_shared(path, node, now[node][path]))
-    _refuse(problems)
+    _refuse(sharing.collisions({it: [*now[it].values(), *soon.get(it, [])] for it in now}))
+    if not (applied and waiting):
+        return
+    canary, declared = applied[0], [str(context.path(it)) for it in cluster.shared]
+    own = [str(context.path(it)) for it in cluster.per_node]
+    resolved = cluster.model_copy(update={"shared": declared, "per_node": own})
+    seen = {path: fleet.only([canary]).one(volumes.mounted, Path(path)) for path in declared}
+    for path, volume in (seen | now[canary]).items():
+        if resolved.sharing(path) == "shared":
+            _refuse(sharing.cannot_be_shared(path, canary, volume))
 
 
 def before_writing(context: Context, given: str, users: Stations) -> None:
@@ -50,10 +53,6 @@ def before_writing(context: Context, given: str, users: Stations) -> None:
 def _refuse(problems: Iterable[str]) -> None:
     for problem in problems:
         raise Invalid(problem)
-
-
-def _survey(paths: dict[str, Path]) -> dict[str, Volume]:
-    return {given: volumes.mounted(path) for given, path in paths.items()}
 
 
 def _intended(station: Station, line: str, env: dict[str, str]) -> list[Volume]:

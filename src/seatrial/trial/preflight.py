@@ -130,9 +130,10 @@ def _readable(plan: Plan, fleet: Stations) -> Iterator[Problem]:
 
 
 def _watchable(plan: Plan, fleet: Stations) -> Iterator[Problem]:
+    hosts = _hosts(plan, fleet)
     for position, text in enumerate(plan.limits):
         name = live_limit(text).metric.name
-        if not (LOAD.find(name) or plan.telemetry.prometheus) and (blind := _lacking(name, fleet)):
+        if not (LOAD.find(name) or plan.telemetry.prometheus) and (blind := _lacking(name, hosts)):
             message = f'{on(blind)}no tool here gives "{name}", so the limit could never trip.'
             yield ("limits", position), message
 
@@ -165,8 +166,7 @@ def _senders(source: PlanFile, fleet: Stations) -> Iterator[Problem]:
     plan = source.plan
     if not (plan.cluster and plan.engine):
         return
-    patterns = plan.engine.nodes if plan.engine.on_each_node else plan.cluster.senders
-    senders = fleet.only(select(patterns, fleet.names))
+    senders = fleet.only(select(plan.senders, fleet.names))
     count = len(senders.names)
     for name, workload in plan.used_workloads().items():
         here, levels = ("workloads", name), [it.concurrency for it in workload.levels]

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
+from msgspec import structs
+
 from seatrial.errors import BadInput
 from seatrial.evidence.probes import ProbeResult
 from seatrial.evidence.records import Probed, Turn
@@ -92,7 +94,7 @@ def _go_on(station: Station, moment: float) -> ProbeResult | None:
     station.sleep_until(moment)
     result: ProbeResult | None = next(station.kept["probe"])
     if result:
-        zero, result.output = station.zero, station.redactor.text(result.output)
+        zero, result.output = station.zero, station.redact(result.output)
         result.spans = {name: (it[0] - zero, it[1] - zero) for name, it in result.spans.items()}
     return result
 
@@ -147,4 +149,5 @@ def _listen(station: Station, probe: Network, where: Place) -> None:
 
 
 def _send(_: Station, order: tuple[Network, Place]) -> ProbeResult:
-    return probes.run(*order)
+    """Without the tool's output, which for a thousand nodes would be over 100 MB."""
+    return structs.replace(probes.run(*order), output="")

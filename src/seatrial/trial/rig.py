@@ -87,7 +87,7 @@ class Rig:
         )
         audience = replace(self.audience, stride=1)
         job = workloads.Job(audience, brief, Level("c", each), secrets.randbits(64))
-        errors = self.engine.askers.call(_first_error, job)
+        errors = self.engine.askers.ask(_first_error, job)
         return next((on([node]) + error for node, error in errors.items() if error), None)
 
     def count_reads(self, paths: list[str]) -> dict[str, Reads]:
@@ -95,9 +95,9 @@ class Rig:
         orders = {node: (folders, pids) for node, pids in self.engine.pids().items()}
         return self.engine.hosts.ask_each(_count_reads, orders)
 
-    def reads_since(self, before: dict[str, Reads], paths: list[str]) -> Reads:
+    def reads_since(self, before: dict[str, Reads], paths: list[str]) -> dict[str, Reads]:
         now = self.count_reads(paths)
-        return devices.total([devices.since(before[node], reads) for node, reads in now.items()])
+        return {node: devices.since(before[node], reads) for node, reads in now.items()}
 
     def chill(self, given: str, device_cache: int | None) -> int:
         """Pushes a folder's files out of every cache, and returns their size."""
@@ -128,7 +128,7 @@ class Rig:
             reads.by_engine = 0
         self._start_engine(arm)
         values = {"ready_time": time.monotonic() - began}
-        cold_read = ColdRead(str(path), size, self.reads_since(before, [str(path)]))
+        cold_read = ColdRead(str(path), size, devices.total(self.reads_since(before, [str(path)])))
         self._examine_engine(arm)
         return ProbeResult("engine.start", values, cold_read)
 
@@ -167,7 +167,7 @@ class Rig:
             )
 
 
-def _first_error(job: workloads.Job) -> str | None:
+def _first_error(station: Station, job: workloads.Job) -> str | None:
     errors: list[str] = []
 
     def sink(table: pa.Table, _: float) -> bool:
@@ -175,7 +175,7 @@ def _first_error(job: workloads.Job) -> str | None:
         return False
 
     workloads.run(job, sink)
-    return next(iter(errors), None)
+    return next(map(station.redact, errors), None)
 
 
 def _count_reads(_: Station, order: tuple[dict[str, Path], list[int] | None]) -> Reads:

@@ -31,7 +31,7 @@ def collect_diagnostics(context: Context, prefix: str = "") -> None:
 
 def _snapshot(station: Station) -> dict[str, str]:
     found = host.snapshot() | {"kernel": kernel_log.tail()}
-    return {name: station.redactor.text(text) for name, text in found.items()}
+    return {name: station.redact(text) for name, text in found.items()}
 
 
 def finish(rig: Rig, guard: Guard, *, passed: bool, keep: bool) -> list[str]:

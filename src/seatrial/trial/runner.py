@@ -47,7 +47,7 @@ class Ending:
 
 
 def run(source: PlanFile, out: Path, progress: Progress, *, keep: bool, resumed: bool) -> Ending:
-    with stations(source.plan.cluster, source.folder) as fleet:
+    with stations(source.plan, source.folder) as fleet:
         return _run(source, out, fleet, progress, keep, resumed)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from seatrial.evidence import requests
 from seatrial.measure.load import crew
 from seatrial.measure.load.crew import Crew, News
 from seatrial.measure.load.workloads import Job, Outcome, Sink
@@ -61,6 +62,7 @@ def _begin(station: Station, job: Job) -> None:
 
 def _hear(station: Station) -> News:
     news: News = station.kept["load"].hear(_LISTEN_SECONDS)
+    news.requests = requests.masked(news.requests, station.redact)
     return news
 
 

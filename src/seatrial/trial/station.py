@@ -1,6 +1,5 @@
 """What a trial keeps on each machine between one call and the next."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,28 +11,31 @@ from typing import Any
 from seatrial.errors import BadInput, some
 from seatrial.evidence.secrets import Redactor
 from seatrial.nodes import Command, Fleet, LocalNode, Outcome, Service, Shell
-from seatrial.plan.cluster import Cluster, select
+from seatrial.plan.cluster import select
+from seatrial.plan.schema import Plan
 from seatrial.trial.undo import Ledger
 
 
 class Station:
     ledger: Ledger
 
-    def __init__(self, name: str = "", address: str = "") -> None:
+    def __init__(self, name: str = "", address: str = "", plan: Plan | None = None) -> None:
         self.name, self.address = name, address
         self.env = {"SEATRIAL_NODE": name, "SEATRIAL_NODE_ADDRESS": address} if name else {}
         self.shell = Shell()
-        self.redactor = Redactor(os.environ.items())
-        """Knows this node's secrets, which the driver does not."""
+        self._redactor = Redactor.for_plan(plan) if plan else Redactor()
         self.zero = 0.0
         """When the trial began, on this machine's monotonic clock."""
         self.engine: Service | None = None
         self.kept: dict[str, Any] = {}
         self._open: dict[str, ExitStack] = {}
 
+    def redact(self, text: str) -> str:
+        return self._redactor.text(text)
+
     def run(self, command: Command, timeout: float) -> Outcome:
         outcome = self.shell.run(self._here(command), timeout)
-        return Outcome(outcome.status, self.redactor.text(outcome.output))
+        return Outcome(outcome.status, self.redact(outcome.output))
 
     def start(self, command: Command) -> Service:
         return self.shell.start(self._here(command))
@@ -68,9 +70,9 @@ def keeping(fleet: Stations, key: str) -> Iterator[None]:
 
 
 @contextmanager
-def stations(cluster: Cluster | None, folder: Path) -> Iterator[Stations]:
+def stations(plan: Plan, folder: Path) -> Iterator[Stations]:
     """The plan's nodes, as many as are found, or without a cluster this machine."""
-    if not cluster:
+    if not (cluster := plan.cluster):
         yield Fleet([LocalNode(Station())])
         return
     if not find_spec("ray"):
@@ -91,7 +93,7 @@ def stations(cluster: Cluster | None, folder: Path) -> Iterator[Stations]:
                 )
         members = {member.name: member for member in labelled}
         nodes = [
-            ray.RayNode(members[name], partial(Station, name, members[name].address))
+            ray.RayNode(members[name], partial(Station, name, members[name].address, plan))
             for name in chosen
         ]
         for node in nodes:

@@ -12,11 +12,11 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from seatrial.deadhand import DeadHand
 from seatrial.errors import BadInput, explain
 from seatrial.evidence import durable
 from seatrial.evidence.secrets import is_secret
 from seatrial.nodes import Command, Outcome, Shell
-from seatrial.nodes.shell import DeadHand
 from seatrial.trial import state
 
 Run = Callable[[str, str], Outcome]
@@ -74,7 +74,7 @@ class Ledger:
 
     def recover_if_killed(self) -> None:
         log = state.folder("pending") / "recover.log"
-        self._keeper = DeadHand(_RECOVER, [sys.executable, str(os.getpid()), str(log)], [])
+        self._keeper = DeadHand(_RECOVER, [sys.executable, str(os.getpid()), str(log)])
 
     def owe(self, step: Undo) -> None:
         self.debts.steps.append(step)
@@ -112,9 +112,9 @@ class Ledger:
     def close(self) -> None:
         if not self.debts.steps:
             self._path.with_suffix(".lock").unlink(missing_ok=True)
+            if self._keeper:
+                self._keeper.let_go()
         os.close(self._lock)
-        if self._keeper:
-            self._keeper.let_go()
 
     def _save(self) -> None:
         if self.debts.steps:

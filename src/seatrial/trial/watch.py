@@ -33,7 +33,8 @@ class Watch:
         self._rig, self._context = rig, rig.context
         self._limits = [live_limit(text) for text in rig.context.plan.limits]
         self._recent: dict[str, pa.Table] = {}  # By arm.
-        self._looked = self._last_reading = time.monotonic()
+        self._looked = time.monotonic()
+        self._last_seen: dict[str, float] = {}  # By signal.
         self.kernel_log_read = kernel and None not in self._kernel_lines().values()
         self.disrupted = False
         """While the plan is causing faults on purpose."""
@@ -76,10 +77,12 @@ class Watch:
         return self._context.fleet.call(kernel_log.new_lines)
 
     def _reading(self, name: str) -> float:
-        if (value := self._context.monitor.readings().get(name)) is not None:
-            self._last_reading = time.monotonic()
-        elif time.monotonic() - self._last_reading > _BLIND_SECONDS:
-            raise Invalid(f'Telemetry gives no "{name}", so its live limit protects nothing.')
+        value, silent = self._context.monitor.reading(name, self._rig.engine.hosts.names)
+        if not silent:
+            self._last_seen[name] = time.monotonic()
+        elif time.monotonic() - self._last_seen.setdefault(name, time.monotonic()) > _BLIND_SECONDS:
+            cause = f'Telemetry gives no "{name}", so its live limit protects nothing.'
+            raise Invalid(on(silent) + cause)
         return value or 0
 
     def _broken_limits(self, turn: Turn, stalled: float) -> Iterator[Fault]:

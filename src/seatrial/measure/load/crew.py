@@ -29,8 +29,9 @@ class News:
     """From one machine's processes, since they were last heard."""
 
     requests: pa.Table
-    stalled: float | None
-    """How long none has had a token. None once all have finished."""
+    stalled: float
+    """How long none of those at work has had a token."""
+    finished: bool
     ready: bool
     """All that are still at work wait to be told when to start."""
     outcomes: list[Outcome]
@@ -43,7 +44,7 @@ class Crew:
         (which, of), size, self._stack = job.share, _size(job), ExitStack()
         parts = [(replace(job, share=(which + of * each, of * size)),) for each in range(size)]
         self._links = self._stack.enter_context(_started(_send_share, parts))
-        self._stalls, self._waiting = dict.fromkeys(self._links, 0.0), 0
+        self._stalls, self._waiting = dict.fromkeys(self._links, 0.0), set[Connection]()
         self._heard: SimpleQueue[tuple[Connection, Any]] = SimpleQueue()
         # So that no sender ever blocks on a full pipe while nobody is asking for news.
         for link in self._links:
@@ -61,7 +62,7 @@ class Crew:
     def hear(self, seconds: float) -> News:
         tables, outcomes, deadline = [requests.table([])], [], time.monotonic() + seconds
         with suppress(Empty):
-            while self._waiting < len(self._stalls):
+            while self._stalls.keys() - self._waiting:
                 link, message = self._heard.get(timeout=max(0, deadline - time.monotonic()))
                 match message:
                     case Exception():
@@ -73,16 +74,16 @@ class Crew:
                         tables.append(table)
                         self._stalls[link] = stalled
                     case _:
-                        self._waiting += 1
-        stalled, ready = (
-            min(self._stalls.values(), default=None),
-            self._waiting == len(self._stalls),
+                        self._waiting.add(link)
+        busy = [stalled for link, stalled in self._stalls.items() if link not in self._waiting]
+        return News(
+            pa.concat_tables(tables), min(busy, default=0), not self._stalls, not busy, outcomes
         )
-        return News(pa.concat_tables(tables), stalled, ready, outcomes)
 
     def tell(self, moment: float | None) -> None:
         """When to start, on this machine's clock, or None to stop."""
-        self._waiting *= moment is None
+        if moment is not None:
+            self._stalls, self._waiting = dict.fromkeys(self._stalls, 0.0), set()
         _tell(list(self._stalls), moment)
 
     def close(self) -> None:
@@ -114,9 +115,9 @@ def conduct(
     while True:
         heard = hear()
         outcomes += (outcome for news in heard for outcome in news.outcomes)
-        stalls = [news.stalled for news in heard if news.stalled is not None]
-        stop = sink(pa.concat_tables(news.requests for news in heard), min(stalls, default=0))
-        if not stalls:
+        stalled = max(news.stalled for news in heard)
+        stop = sink(pa.concat_tables(news.requests for news in heard), stalled)
+        if all(news.finished for news in heard):
             break
         if stop and not halted:
             halted = True

@@ -14,7 +14,6 @@ from seatrial.errors import BadInput
 from seatrial.evidence import telemetry
 from seatrial.evidence.secrets import Redactor
 from seatrial.evidence.telemetry import Sample
-from seatrial.measure import tools
 from seatrial.measure.telemetry import exporter, machine, remote
 from seatrial.measure.telemetry.source import Raw, Source, sample
 from seatrial.plan.telemetry import Telemetry
@@ -92,8 +91,6 @@ def main() -> None:
     except (BadInput, OSError) as error:
         print(error, flush=True)
         sys.exit(1)
-    finally:
-        tools.stop_all()
 
 
 if __name__ == "__main__":
