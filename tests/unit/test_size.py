@@ -7,12 +7,13 @@ from typer.testing import CliRunner
 from seatrial.cli.app import app
 from seatrial.errors import BadInput
 
+MODEL = TINY_MODEL | {"dtype": "bfloat16", "head_dim": 128}
 LAYER = TINY_KV_BYTES // 4
 SLIDING = {"layer_types": ["full_attention"] + ["sliding_attention"] * 3, "sliding_window": 4}
 HYBRID = {"full_attention_interval": 4, "linear_conv_kernel_dim": 1}
 HYBRID |= {f"linear_{it}": 10 for it in ["num_key_heads", "key_head_dim"]}
 HYBRID |= {f"linear_{it}": 10 for it in ["num_value_heads", "value_head_dim"]}
-STATE = 3 * 4 * 1000
+STATE = 3 * 2 * 1000
 # Blocks of 10 tokens. The third request needs a cache of 4 to 5 blocks, and the fourth of 1 to 3.
 ROWS = [(0, 20, [1, 2]), (20, 30, [7, 8, 9]), (40, 25, [1, 2, 3]), (41, 25, [1, 2, 3])]
 TRACE = "--trace t.jsonl --block-tokens 10"
@@ -23,7 +24,7 @@ def size(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def size(arguments, model=None, rows=ROWS, time="time_s", text=False):
-        (tmp_path / "m.json").write_text(json.dumps(TINY_MODEL | (model or {})))
+        (tmp_path / "m.json").write_text(json.dumps(MODEL | (model or {})))
         lines = [{time: at, "isl": n, "osl": 1, "hash_ids": ids} for at, n, ids in rows]
         (tmp_path / "t.jsonl").write_text("\n".join(map(json.dumps, lines)))
         command = f"size {arguments}{'' if text else ' --json'}"
@@ -74,6 +75,35 @@ def test_hits_end_where_state_was_saved(size):
     assert (found["trace.hit_rate"], found["tier.capacity"]) == (20 / 70, 20 * LAYER + STATE)
 
 
+def test_a_coarse_clock_does_not_raise_the_peak(size):
+    steady = [(tick, 10, []) for tick in range(0, 60, 3) for _ in range(6)]
+    found = size(TRACE, rows=steady)
+    assert (found["trace.request_rate.peak"], found["trace.peak_window"]) == (2, 12)
+    assert "clock is coarse" in size(TRACE, rows=steady, text=True)
+
+
+def test_a_window_does_not_hold_both_its_ends(size):
+    steady = [(100 * n, 10, []) for n in range(100)]
+    found = size(f"{TRACE} --peak-window 200ms", rows=steady, time="time_ms")
+    assert found["trace.request_rate.peak"] == 10
+
+
+def test_a_float32_model_is_served_in_16_bits(size):
+    found = [
+        size(f"--model m.json {it}", {"dtype": "float32"}) for it in ["", "--kv-dtype float32"]
+    ]
+    assert [it["kv.bytes_per_token"] for it in found] == [TINY_KV_BYTES, 2 * TINY_KV_BYTES]
+
+
+def test_long_work_shows_progress(size, monkeypatch, capfd):
+    monkeypatch.setattr("seatrial.trial.size._QUIET", -1)
+    monkeypatch.setattr("seatrial.trial.size._MANY", 1)
+    size(TRACE)
+    said = capfd.readouterr().err
+    assert "Read 4 requests" in said
+    assert "Sizing for 4 requests" in said
+
+
 def test_where_recompute_is_faster(size):
     ask = "--kv-bytes-per-token 1000 --prefill-rate 500 --conversations 4 --input-tokens 1000"
     found = size(f"{ask} --bandwidth 1MB/s --latency 100.5ms")
@@ -94,8 +124,8 @@ def test_attention_makes_long_prompts_worth_restoring(size):
 
 def test_copies_are_counted_unless_one_is_stored(size):
     ask = "--model m.json --tensor-parallel 8 --kv-dtype fp8"
-    assert list(size(ask).values()) == [TINY_KV_BYTES / 2, TINY_KV_BYTES / 16]
-    assert list(size(f"{ask} --one-copy").values()) == [TINY_KV_BYTES / 4, TINY_KV_BYTES / 16]
+    assert list(size(ask).values()) == [TINY_KV_BYTES, TINY_KV_BYTES / 8]
+    assert list(size(f"{ask} --one-copy").values()) == [TINY_KV_BYTES / 2, TINY_KV_BYTES / 8]
     assert "each copy is counted" in size(ask, text=True)
 
 
@@ -109,6 +139,10 @@ def test_copies_are_counted_unless_one_is_stored(size):
         (f"--model m.json {TRACE} --capacity 1kB", {}, "0 B gives a hit rate of 0%"),
         (f"--model m.json {TRACE}", {"rows": [(0, 5, []), (20, 5, [])]}, "Saving every prompt"),
         (TRACE, {"rows": [*ROWS, (50, 5, [])]}, "(1) count as misses"),
+        (f"--model m.json {TRACE} --ram 1GB", {}, "a tier this small adds nothing"),
+        (f"{TRACE} --hit-rate 44.6%", {"rows": [*ROWS, (50, 1, [])]}, "allows 44.55% at most"),
+        (f"--model m.json {TRACE} --state-every 9", {}, "needs a model with recurrent state"),
+        ("--model m.json --one-copy", {}, "--one-copy needs --tensor-parallel"),
         (TRACE, {"time": "time"}, "Give --time-unit"),
         (f"{TRACE} --bandwidth 1GB/s", {}, "--bandwidth needs --model"),
         ("--model m.json --conversations 3", {}, "--conversations needs --input-tokens"),
@@ -118,6 +152,10 @@ def test_copies_are_counted_unless_one_is_stored(size):
 )  # fmt: skip
 def test_any_subset_says_what_it_can(size, arguments, given, said):
     assert said in size(arguments, **given, text=True)
+
+
+def test_options_that_were_not_given_get_no_note(size):
+    assert "Note" not in size("--model m.json", text=True)
 
 
 def test_no_rate_comes_from_times_of_unknown_unit(size):
@@ -141,6 +179,9 @@ def test_the_plot_marks_the_tier(size, tmp_path):
         ("--model m.json --hit-rate 5% --capacity 1TB", {}, "not both"),
         ("--model m.json --bandwidth 10Gb/s", {}, "--bandwidth: .* bits or bytes"),
         ("--model m.json --plot c.png", {}, "need --trace"),
+        (f"{TRACE} --plot no/c.png", {}, "not a folder"),
+        (f"--model m.json {TRACE} --capacity 1e30PB", {}, "--capacity"),
+        (f"{TRACE} --peak-window 1e-9s", {}, "--peak-window"),
         (f"{TRACE} --plot t.jsonl", {}, "must end in"),
     ],
 )

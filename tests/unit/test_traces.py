@@ -1,6 +1,9 @@
 import gzip
 import json
-from contextlib import suppress
+import os
+import re
+from contextlib import nullcontext, suppress
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -9,7 +12,7 @@ from hypothesis import strategies as st
 
 from seatrial.errors import BadInput
 from seatrial.measure import tables, traces
-from seatrial.measure.traces import arrays
+from seatrial.measure.traces import arrays, bulk
 from seatrial.plan.workloads import Trace
 
 CLEAN = "time_s,input_tokens,output_tokens\n10,1200,5\n11.5,30,6\n"
@@ -65,6 +68,7 @@ def test_columns_can_be_named_and_rows_limited(read):
         (CLEAN.replace("10,", "01/02/2027 10:00,"), r"t.csv:2: .* day or month first"),
         (CLEAN + "#DIV/0!,1,1", r"t.csv:4: "),
         ('{"timestamp": 0.5, "input_length": 1, "output_length": 1, "hash_ids": [1]}', "time_unit"),
+        ("isl,osl,x,x\n1,2", 't.csv:1: two columns are named "x"'),
         ("a,b\n1,2", "none of the first 30 lines is a header"),
         (CLEAN.partition("\n")[0], "holds no request"),
         ('{"isl": 1, "osl": 1}\n{"isl": 1,', r"t.csv:2: this is not one JSON object"),
@@ -119,12 +123,25 @@ def test_published_sharegpt(samples):
     assert [row.dialogue[0][0] for row in rows] == ["Hello!", "What is 2+2?"]
 
 
-def as_arrays(folder, lines, way=arrays.read, **settings):
-    (folder / "t.jsonl").write_text("\n".join(map(json.dumps, lines)))
-    found = way(Trace(file=str(folder / "t.jsonl"), **settings), len, lambda _: None)
+def as_arrays(folder, lines, in_bulk=True, **settings):
+    text = lines if isinstance(lines, str) else "\n".join(map(json.dumps, lines))
+    (folder / "t").write_text(text)
+    with nullcontext() if in_bulk else patch.object(bulk, "batches", side_effect=bulk.NotPlain):
+        found, notes = arrays.read(Trace(file=str(folder / "t"), **settings), len, lambda _: None)
     names = {}
     ids = [names.setdefault(it, len(names)) for it in found.block_ids]
-    return {name: np.asarray(it).tolist() for name, it in vars(found).items()} | {"block_ids": ids}
+    columns = {name: np.asarray(it).tolist() for name, it in vars(found).items()}
+    return columns | {"block_ids": ids, "notes": " ".join(notes)}
+
+
+def same_both_ways(folder, lines):
+    def outcome(in_bulk):
+        try:
+            return as_arrays(folder, lines, in_bulk)
+        except BadInput as error:
+            return str(error)
+
+    return outcome(True) == outcome(False)
 
 
 LINE = {"timestamp": 0, "input_length": 600, "output_length": 1, "hash_ids": [1, 2], "turn": 1}
@@ -137,29 +154,84 @@ ODDITIES = [
 
 
 @given(st.lists(st.sampled_from(ODDITIES), max_size=3))
-def test_reading_in_bulk_changes_nothing(tmp_path_factory, changes):
-    def outcome(way):
-        lines = [LINE, *(LINE | {"timestamp": 5} | it for it in changes)]
-        try:
-            return as_arrays(tmp_path_factory.getbasetemp(), lines, way)
-        except BadInput as error:
-            return str(error)
-
-    assert outcome(arrays.read) == outcome(arrays._by_rows)
+def test_reading_json_in_bulk_changes_nothing(tmp_path_factory, changes):
+    lines = [LINE, *(LINE | {"timestamp": 5} | it for it in changes)]
+    assert same_both_ways(tmp_path_factory.getbasetemp(), lines)
 
 
-def test_a_plain_trace_is_read_in_bulk(tmp_path, monkeypatch):
-    monkeypatch.setattr(arrays, "_CHUNK", 150)
+COUNTS = ["", "0", "-1", "+7", " 7", "7.0", "0x10", '"8"', '"1,200"', "1,200", "99999999", "NA"]
+TIMES = ["4", "1e1", "-1", "nan", "inf", "", "1.250", "2027-01-02", "2027-01-02 10:00:00.1234567"]
+TIMES += ["2027-01-02T10:00:01Z", "2027-01-02 10:00:01+08:00", "2027-02-30 10:00:00", "20270102"]
+
+
+@pytest.mark.parametrize("first", ["5", "2027-01-02 09:00:00", "2027-01-02 09:00:00.5+00:00"])
+def test_reading_a_table_in_bulk_changes_nothing(tmp_path, first):
+    odd = [f"a,{first},{it},1" for it in COUNTS] + [f"a,{it},1,1" for it in TIMES]
+    odd += [f"{it},{first},2,2" for it in ["# off", '"a\nb"', '"a', "a,b"]]
+    for line in [*odd, "", ",,,", "a", "model,time_s,isl,osl", f'a,{first},1,"1']:
+        assert same_both_ways(tmp_path, f"Ours\nmodel,time_s,isl,osl\na,{first},9,9\n{line}"), line
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [LINE | {"timestamp": 500 * n} for n in range(5)],
+        [{"time_s": n / 2, "isl": 600, "osl": 1} for n in range(5)],
+        "\ufeffOurs\r\ntime_ms;isl;osl\r\n" + "".join(f"{500 * n};600;1\r\n" for n in range(5)),
+        *(
+            "TIMESTAMP,ContextTokens,GeneratedTokens\n"
+            + "".join(f"2024-05-12 00:00:0{n / 2:g}{zone},600,1\n" for n in range(5))
+            for zone in ["", "+00:00"]
+        ),
+    ],
+    ids=["hashes", "json", "numbers", "dates", "zoned dates"],
+)
+def test_a_plain_trace_is_read_in_bulk(tmp_path, monkeypatch, lines):
+    monkeypatch.setattr(bulk, "_CHUNK", 20)
     monkeypatch.delattr(arrays, "_by_rows")
-    found = as_arrays(tmp_path, [LINE | {"timestamp": 500 * n} for n in range(5)])
-    assert (found["times"], found["block_ids"]) == ([0, 0.5, 1, 1.5, 2], [0, 1] * 5)
+    found = as_arrays(tmp_path, lines)
+    assert (found["times"], found["input_tokens"]) == ([0, 0.5, 1, 1.5, 2], [600] * 5)
 
 
-@pytest.mark.parametrize("way", [arrays.read, arrays._by_rows])
-def test_too_many_hashes(tmp_path, monkeypatch, way):
-    monkeypatch.setattr(arrays, "MAX_REFERENCES", 3)
-    with pytest.raises(BadInput, match="over 3 block hashes"):
-        as_arrays(tmp_path, [LINE, LINE], way)
+@pytest.mark.parametrize("in_bulk", [True, False])
+def test_hashes_follow_their_requests_when_sorted_or_left_out(tmp_path, monkeypatch, in_bulk):
+    monkeypatch.setattr(arrays, "_BATCH", 2)
+    lines = [
+        LINE | {"timestamp": 2000, "hash_ids": [1, 2]},
+        LINE | {"output_length": 0, "hash_ids": [8, 9]},
+        LINE | {"timestamp": 1000, "input_length": 1500, "hash_ids": [2, 3, 1]},
+    ]
+    found = as_arrays(tmp_path, lines, in_bulk)
+    assert (found["times"], found["block_counts"]) == ([-1, 0], [3, 2])
+    assert found["block_ids"] == [0, 1, 2, 2, 0]
+    assert re.search(r"\(1\) were left out.* sorted", found["notes"])
+
+
+@pytest.mark.parametrize("limit", ["MAX_REFERENCES", "MAX_REQUESTS"])
+def test_too_long_a_trace(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(arrays, limit, 1)
+    with pytest.raises(BadInput, match="over 1 "):
+        as_arrays(tmp_path, [LINE, LINE])
+
+
+@pytest.mark.parametrize(
+    ("lines", "settings", "message"),
+    [
+        ([LINE, {"isl": 1, "osl": 1}], {}, "times for only some"),
+        ([LINE | {"output_length": 0}], {}, "holds no request"),
+        ("isl,osl\n", {}, "holds no request"),
+        ([LINE], {"columns": {"hashes": "hash_id"}}, 'no column "hash_id". Did you mean'),
+    ],
+)
+def test_what_cannot_be_sized(tmp_path, lines, settings, message):
+    with pytest.raises(BadInput, match=message):
+        as_arrays(tmp_path, lines, **settings)
+
+
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(BadInput, match="is a pipe"):
+        next(traces.read(Trace(file="pipe"), tmp_path))
 
 
 def test_blocks_of_two_sizes(tmp_path):

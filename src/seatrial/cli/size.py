@@ -39,6 +39,7 @@ def size(
     json: output.Json = False,
 ) -> None:
     """Size KV tiers and predict restore time, with no hardware."""
+    from seatrial.measure import scratch
     from seatrial.plan.sizing import Sizing
     from seatrial.plan.workloads import Trace
     from seatrial.trial import size as sizing
@@ -48,7 +49,7 @@ def size(
         model=model,
         kv_dtype=kv_dtype,
         tensor_parallel=tensor_parallel,
-        one_copy=one_copy,
+        one_copy=one_copy or None,
         kv_bytes_per_token=kv_bytes_per_token,
         tokenizer=tokenizer,
         hit_rate=hit_rate,
@@ -72,6 +73,8 @@ def size(
         raise BadInput("--plot, --time-unit, --block-tokens and --column need --trace.")
     if plot and plot.suffix.lower() not in (".svg", ".png", ".pdf"):
         raise BadInput(f"--plot: {plot} must end in .svg, .png or .pdf.")
+    if plot:
+        scratch.require_space(plot.absolute().parent, 0)  # Before a long read.
     source = options.settings(Trace, file=str(trace), **reading) if trace else None
     answer = sizing.run(asked, source, output.progress)
     if plot and answer.curve:

@@ -5,9 +5,10 @@ import gzip
 import math
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
@@ -21,6 +22,8 @@ _GROUPED = r"[1-9][0-9]{0,2}(?:%s[0-9]{3})+"
 @contextmanager
 def opened(path: Path) -> Iterator[TextIO]:
     """Text, gzipped or not."""
+    if path.is_fifo():
+        raise BadInput(f"{path} is a pipe, and it must be read more than once. Save it as a file.")
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
         with opener(path, "rt", encoding="utf-8-sig") as text:
@@ -45,33 +48,30 @@ def lines(path: Path) -> Iterator[str]:
             yield line
 
 
-def rows(
+def header(
     path: Path, is_header: Callable[[list[str]], bool], needs: str
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's line and cells. The header is the first line that `is_header` accepts."""
-    source = lines(path)
-    head = list(islice(source, _HEADER_WITHIN))
+) -> tuple[int, str, list[str]]:
+    """The first line that `is_header` accepts, with its separator and its names."""
     csv.field_size_limit(MAX_LINE)
-    for skipped, line in enumerate(head):
+    for number, line in enumerate(islice(lines(path), _HEADER_WITHIN), 1):
         for separator in ",;\t|":
-            names = [
-                it.strip()
-                for it in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            ]
-            if is_header(names):
-                yield from _body(
-                    path, chain(head[skipped + 1 :], source), separator, names, skipped + 1
-                )
-                return
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if is_header(names := [it.strip() for it in cells]):
+                for name, count in Counter(filter(None, names)).items():
+                    if count > 1:
+                        raise BadInput(
+                            f'{path}:{number}: two columns are named "{name}". Keep one.'
+                        )
+                return number, separator, names
     raise BadInput(f"{path}: none of the first {_HEADER_WITHIN} lines is a header with {needs}.")
 
 
-def _body(
-    path: Path, source: Iterator[str], separator: str, names: list[str], header_line: int
+def rows(
+    path: Path, is_header: Callable[[list[str]], bool], needs: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    for name in names:
-        if name and names.count(name) > 1:
-            raise BadInput(f'{path}:{header_line}: two columns are named "{name}". Keep one.')
+    """The line and cells of each row under the header."""
+    header_line, separator, names = header(path, is_header, needs)
+    source = islice(lines(path), header_line, None)
     reader = csv.reader(source, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for raw in reader:

@@ -28,6 +28,7 @@ SIZE = Catalogue(
     _metric("break_even.tokens", Unit.COUNT, "the length below which recompute is faster"),
     _metric("trace.requests", Unit.COUNT, "requests in the trace"),
     _metric("trace.duration", Unit.SECONDS, "from its first request to its last"),
+    _metric("trace.peak_window", Unit.SECONDS, "what its peaks are means over"),
     _metric("trace.request_rate", Unit.REQUEST_RATE, "its mean rate"),
     _metric("trace.request_rate.peak", Unit.REQUEST_RATE, "its rate in the busiest window"),
     *(

@@ -18,6 +18,8 @@ from seatrial.plan.values import (
     Tokens,
 )
 
+_Size = Annotated[Bytes, Field(le=10**18)]
+
 
 class Sizing(Section):
     model: Text | None = None
@@ -28,9 +30,9 @@ class Sizing(Section):
 
     tokenizer: Text | None = None
     hit_rate: Annotated[Share, Field(gt=0)] | None = None
-    capacity: Bytes | None = None
-    ram: Bytes | None = None
-    peak_window: Seconds = 10
+    capacity: _Size | None = None
+    ram: _Size | None = None
+    peak_window: Annotated[Seconds, Field(ge=0.001)] = 10
     state_every: Tokens = 512
 
     conversations: Annotated[int, Field(gt=0, le=10**9)] | None = None

@@ -1,5 +1,6 @@
 """The answer of `seatrial size`, for a terminal."""
 
+import math
 from collections.abc import Iterator
 
 from rich import box
@@ -77,7 +78,7 @@ def _trace(answer: Answer, shown: dict[str, str]) -> Iterator[str]:
     for side in ("input", "output"):
         lengths = (f"{name} {shown[f'trace.{side}_tokens.{name}']}" for name in LENGTHS)
         yield f"{side.title()} tokens: {', '.join(lengths)}"
-    window = show(answer.asked.peak_window, Unit.SECONDS)
+    window = shown.get("trace.peak_window")
     if "trace.request_rate" in shown:
         peak = shown["trace.request_rate.peak"]
         yield f"{shown['trace.request_rate']}, and {peak} in the busiest {window}"
@@ -96,14 +97,19 @@ def _tier(answer: Answer, shown: dict[str, str]) -> Iterator[str]:
             read, write = shown["tier.read_bandwidth"], shown["tier.write_bandwidth"]
             line += f". At peak it must read {read} and write {write}"
         yield line
-        if "ram.hit_rate" in shown:
-            ram = show(asked.ram, Unit.BYTES)
-            yield f"{ram} of RAM alone gives {shown['ram.hit_rate']}, and its reads are left out"
         if not (asked.hit_rate or asked.capacity):
             yield "That is nine tenths of the reuse. Choose another with --hit-rate or --capacity"
+        if "ram.hit_rate" in shown:
+            ram = show(asked.ram, Unit.BYTES)
+            enough = answer.metrics["ram.hit_rate"] >= answer.metrics["tier.hit_rate"]
+            so = "so a tier this small adds nothing" if enough else "and its reads are left out"
+            yield f"{ram} of RAM alone gives {shown['ram.hit_rate']}, {so}"
     elif answer.tiers:
         target = show(asked.hit_rate, Unit.FRACTION)
-        yield f"No cache reaches {target}: this trace allows {shown['trace.hit_rate']} at most"
+        most = (
+            math.floor(answer.metrics["trace.hit_rate"] * 1e4) / 100
+        )  # One that can be asked for.
+        yield f"No cache reaches {target}: this trace allows {most:g}% at most"
     elif "trace.hit_rate" in shown:
         yield "No cache would help: no request repeats a prefix"
     elif "tier.write_bandwidth" in shown:

@@ -27,7 +27,7 @@ _DISKS = ("ext", "xfs", "btrfs", "zfs", "nfs", "lustre", "gpfs", "beegfs", "ceph
 def write(plan: Path, paths: Sequence[Path], url: str | None, model: str | None) -> None:
     if os.path.lexists(plan):
         raise BadInput(f"{plan} already exists. Name another file.")
-    if model and not url:
+    if model and url is None:
         raise BadInput("--model names a model on a server. Give its --url too.")
     scratch.require_space(beside := plan.parent.absolute(), 0)
     folders = list(dict.fromkeys(it.absolute() for it in paths)) or [_nearby_disk(beside)]
@@ -35,7 +35,7 @@ def write(plan: Path, paths: Sequence[Path], url: str | None, model: str | None)
         _check(folder)
     if folders[0] != beside and "," in str(folders[0]):
         raise BadInput(f"{folders[0]} has a comma, which separates KV tiers. Use another folder.")
-    server = _server(Endpoint.of(check_url(url)), model) if url else None
+    server = _server(Endpoint.of(check_url(url)), model) if url is not None else None
     text = render(inspection.inspect(None, None, []), folders, server, beside)
     with plan.open("x", encoding="utf-8") as file:
         file.write(text)

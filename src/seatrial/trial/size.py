@@ -16,6 +16,7 @@ from seatrial.plan.sizing import Sizing
 from seatrial.plan.workloads import Trace
 
 _QUIET = 2.0  # Seconds between lines of progress.
+_MANY = 5_000_000  # Requests and hashes that take about a second to work through.
 
 
 def run(asked: Sizing, trace: Trace | None, progress: Callable[[str], None]) -> sizing.Answer:
@@ -32,6 +33,9 @@ def run(asked: Sizing, trace: Trace | None, progress: Callable[[str], None]) -> 
             way_out = "If you know the KV's size, give --kv-bytes-per-token in place of --model."
             raise BadInput(f"{error}\n{way_out}") from error
         layout.footprint(ranks=asked.tensor_parallel)  # Refuses a bad split before a long read.
+        if layout.dtype == "float32" and not asked.kv_dtype:
+            layout = replace(layout, dtype="bfloat16")
+            notes.append("vLLM serves a float32 model in 16 bits. If yours won't, give --kv-dtype.")
         try:
             arithmetic = geometry.read(path) if asked.tflops else None
         except BadInput as error:
@@ -62,7 +66,11 @@ def _read(
         return prompts.vocabulary(tokenizer or prompts.WORDS)
 
     def read(settings: Trace) -> TraceArrays:
-        return arrays.read(settings, lambda text: vocabulary().count(text), tell)
+        found, said = arrays.read(settings, lambda text: vocabulary().count(text), tell)
+        notes.extend(said)
+        if len(found.input_tokens) + len(found.block_ids) > _MANY:
+            progress(f"Sizing for {len(found.input_tokens):,} requests")
+        return found
 
     try:
         return read(trace)

@@ -73,6 +73,8 @@ def _model(found: Answer, layout: Layout) -> Footprint:
 def _trace(found: Answer, trace: TraceArrays, footprint: Footprint | None) -> None:
     asked, traffic = found.asked, tiers.Traffic(found.asked, trace, footprint)
     found.metrics |= traffic.summary()
+    if found.metrics.get("trace.peak_window", 0) > 1.01 * asked.peak_window:
+        found.notes.append("The trace's clock is coarse, so peaks are over whole steps of it.")
     if not (curve := traffic.curve):
         found.metrics |= traffic.saving_everything()
         return
@@ -109,9 +111,11 @@ def _unanswered(found: Answer, model: bool, trace: bool, tokens: bool) -> list[s
             model,
             {"kv_dtype", "tensor_parallel", "input_tokens"} | sized | restores | compute,
         ),
-        "--trace": (trace, {"peak_window", "tokenizer", "state_every"}),
+        "--trace": (trace, {"peak_window", "tokenizer"}),
         "--trace with block hashes": ("trace.hit_rate" in metrics, {"hit_rate"} | sized),
         "--input-tokens": (tokens, restores | {"tflops"}),
+        "--tensor-parallel": ("tensor_parallel" in given, {"one_copy"}),
+        "a model with recurrent state": ("kv.state_bytes" in metrics, {"state_every"}),
         "--bandwidth": ("bandwidth" in given, {"latency"}),
     }
     return [

@@ -1,5 +1,7 @@
 """What a trace asks of a tier of each size."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,17 +28,22 @@ class Traffic:
             self.curve = hit_curve(
                 trace.block_ids, trace.block_counts, trace.input_tokens, size, merge
             )
-        times = trace.times
-        self._duration = 0.0 if times is None else float(times[-1] - times[0])
-        self._window_ends = None
-        if times is not None and self._duration >= asked.peak_window:
-            self._window_ends = np.searchsorted(times, times + asked.peak_window)
+        self._duration, self._window, self._window_ends = 0.0, asked.peak_window, None
+        if trace.times is not None:
+            self._duration = float(trace.times[-1] - trace.times[0])
+            # In whole microseconds, or rounding would let in requests at a window's very end.
+            times = np.rint(trace.times * 1e6)
+            window = _whole_steps(times, round(asked.peak_window * 1e6))
+            self._window = window / 1e6
+            if times[-1] - times[0] >= window:
+                self._window_ends = np.searchsorted(times, times + window)
 
     def summary(self) -> dict[str, float]:
         trace, count = self._trace, len(self._trace.input_tokens)
         found: dict[str, float] = {"trace.requests": count}
         if trace.times is not None:
             found["trace.duration"] = self._duration
+            found["trace.peak_window"] = self._window
         if self._window_ends is not None:
             found["trace.request_rate"] = count / self._duration
             found["trace.request_rate.peak"] = self._peak(np.ones(count))
@@ -97,4 +104,17 @@ class Traffic:
     def _peak(self, amounts: NDArray[np.float64]) -> float:
         """The highest rate over any window. The busiest one starts at a request."""
         sums = np.append(0, amounts.cumsum())
-        return float((sums[self._window_ends] - sums[:-1]).max()) / self._asked.peak_window
+        return float((sums[self._window_ends] - sums[:-1]).max()) / self._window
+
+
+def _whole_steps(times: NDArray[np.float64], window: float) -> float:
+    """Where a coarse clock gives most requests the same time as another, a window is rounded up.
+
+    Mooncake's ticks every 3 s, so a window of 10 s would be charged with 12 s of requests.
+    """
+    gaps = np.diff(times)
+    steps = gaps[gaps > 0]
+    if not 0 < len(steps) <= len(gaps) / 2:
+        return window
+    step = float(steps.min())
+    return math.ceil(window / step) * step

@@ -12,12 +12,29 @@ from seatrial.measure.traces import sharegpt, tabular
 from seatrial.measure.traces.row import Row
 from seatrial.plan.workloads import Trace
 
-__all__ = ["Row", "read"]
+__all__ = ["Row", "read", "rows"]
 
 
 def read(settings: Trace, folder: Path = Path()) -> Iterator[Row]:
     """Rows with nothing to send or to generate, as a log has for failures, are left out."""
-    path, reader, count = folder / Path(settings.file).expanduser(), tabular.Reader(settings), 0
+    path, count, latest = folder / Path(settings.file).expanduser(), 0, 0.0
+    for place, row in rows(path, tabular.Reader(settings)):
+        if row.time is not None:
+            if row.time < latest:
+                raise BadInput(
+                    f"{path}:{place}: this is earlier than the row before. Sort the trace by time."
+                )
+            latest = row.time
+        if row.dialogue or (row.input_tokens and row.output_tokens):
+            yield row
+            if (count := count + 1) == settings.requests:
+                return
+    if not count:
+        raise BadInput(f"{path} holds no request.")
+
+
+def rows(path: Path, reader: tabular.Reader) -> Iterator[tuple[int | str, Row]]:
+    """Every row as it stands, with its place in the file."""
     for place, record in _records(path, reader):
         try:
             if not isinstance(record, dict):
@@ -25,12 +42,7 @@ def read(settings: Trace, folder: Path = Path()) -> Iterator[Row]:
             row = sharegpt.row(record) if "conversations" in record else reader.row(record)
         except BadInput as error:
             raise type(error)(f"{path}:{place}: {error}") from None
-        if row:
-            yield row
-            if (count := count + 1) == settings.requests:
-                return
-    if not count:
-        raise BadInput(f"{path} holds no request.")
+        yield place, row
 
 
 def _records(path: Path, reader: tabular.Reader) -> Iterator[tuple[int | str, object]]:

@@ -1,119 +1,100 @@
-"""Reads a whole trace into arrays."""
+"""Reads a whole trace into arrays, in order of time."""
 
 from array import array
 from collections.abc import Callable, Iterator
-from itertools import chain
-from operator import attrgetter
 from pathlib import Path
-from typing import Annotated, Any
 
-import msgspec
 import numpy as np
 
 from seatrial.errors import BadInput
 from seatrial.evidence.trace import MAX_REFERENCES, TraceArrays
-from seatrial.measure import tables, traces
-from seatrial.measure.traces import tabular
-from seatrial.plan.values import MAX_TOKENS
-from seatrial.plan.workloads import Trace
+from seatrial.measure import traces
+from seatrial.measure.traces import bulk, tabular
+from seatrial.plan.workloads import MAX_REQUESTS, Trace
 
-_CHUNK = 1 << 18
-_TOKENS = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOKENS)]
-_TYPES = {
-    "time": Annotated[float, msgspec.Meta(ge=0)],
-    "input": _TOKENS,
-    "output": _TOKENS,
-    "hashes": list[int],
-}
+_BATCH = 1000
 
 
 def read(
     settings: Trace, count_tokens: Callable[[str], int], progress: Callable[[int], None]
-) -> TraceArrays:
-    """`count_tokens` is for a trace of text. `progress` hears how many requests have been read."""
-    return _in_bulk(settings, progress) or _by_rows(settings, count_tokens, progress)
+) -> tuple[TraceArrays, list[str]]:
+    """Also says what was done to it. `progress` hears how many requests have been read."""
+    path = Path(settings.file).expanduser()
+    try:
+        trace = _joined(path, bulk.batches(path, tabular.Reader(settings)), progress)
+    except bulk.NotPlain:
+        trace = _joined(path, _by_rows(path, tabular.Reader(settings), count_tokens), progress)
+    notes, kept = [], (trace.input_tokens > 0) & (trace.output_tokens > 0)
+    if not kept.any():
+        raise BadInput(f"{path} holds no request with both input and output tokens.")
+    if not kept.all():
+        notes.append(f"Requests with no input or no output ({(~kept).sum():,}) were left out.")
+        trace = _taken(trace, np.flatnonzero(kept))
+    if trace.times is not None and (np.diff(trace.times) < 0).any():
+        notes.append("The trace was out of order, and was sorted by time.")
+        trace = _taken(trace, np.argsort(trace.times, kind="stable"))
+    return trace, notes
 
 
 def _by_rows(
-    settings: Trace, count_tokens: Callable[[str], int], progress: Callable[[int], None]
+    path: Path, reader: tabular.Reader, count_tokens: Callable[[str], int]
+) -> Iterator[TraceArrays]:
+    rows, block_tokens = traces.rows(path, reader), 0
+    while True:
+        times, sizes, ids = array("d"), array("q"), array("Q")
+        for _, row in rows:
+            history = 0
+            for question, answer in row.dialogue:
+                asked, answered = history + count_tokens(question), count_tokens(answer)
+                sizes.extend((asked, answered, 0))
+                history = asked + answered
+            if not row.dialogue:
+                sizes.extend((row.input_tokens, row.output_tokens, len(row.hashes)))
+            if row.time is not None:
+                times.append(row.time)
+            if row.hashes:
+                if block_tokens not in (0, row.block_tokens):
+                    raise BadInput(f"{path} mixes formats with different blocks.")
+                ids.extend(row.hashes)
+                block_tokens = row.block_tokens
+            if len(sizes) >= 3 * _BATCH:
+                break
+        if not sizes:
+            return
+        inputs, outputs, counts = np.asarray(sizes).reshape(-1, 3).T
+        yield TraceArrays(np.asarray(times), inputs, outputs, counts, np.asarray(ids), block_tokens)
+
+
+def _joined(
+    path: Path, batches: Iterator[TraceArrays], progress: Callable[[int], None]
 ) -> TraceArrays:
-    times, sizes, ids, block_tokens = array("d"), array("q"), array("Q"), 0
-    for number, row in enumerate(traces.read(settings), 1):
-        history = 0
-        for question, answer in row.dialogue:
-            asked, answered = history + count_tokens(question), count_tokens(answer)
-            sizes.extend((asked, answered, 0))
-            history = asked + answered
-        if not row.dialogue:
-            sizes.extend((row.input_tokens, row.output_tokens, len(row.hashes)))
-        if row.time is not None:
-            times.append(row.time)
-        if row.hashes:
-            if block_tokens not in (0, row.block_tokens):
-                raise BadInput(f"{settings.file} mixes formats with different blocks.")
-            ids.extend(row.hashes)
-            block_tokens = row.block_tokens
-            _within_limit(settings, len(ids))
-        if not number % 10_000:
-            progress(len(sizes) // 3)
-    inputs, outputs, counts = np.asarray(sizes).reshape(-1, 3).T
-    timed = np.asarray(times) if len(times) == len(inputs) else None
-    return TraceArrays(timed, inputs, outputs, counts, np.asarray(ids, np.uint64), block_tokens)
+    """An array.array grows in place, where joining parts would hold everything twice."""
+    columns, block_tokens = [array(code) for code in "dqqqQ"], 0
+    for batch in batches:
+        *parts, block_tokens = vars(batch).values()
+        for column, part in zip(columns, parts, strict=True):
+            column.frombytes(b"" if part is None else part.tobytes())
+        if len(columns[1]) > MAX_REQUESTS or len(columns[-1]) > MAX_REFERENCES:
+            raise BadInput(
+                f"{path} has over {MAX_REQUESTS:,} requests or over {MAX_REFERENCES:,} block "
+                "hashes. Give a shorter span of it."
+            )
+        progress(len(columns[1]))
+    times, inputs, outputs, counts, ids = map(np.asarray, columns)
+    if 0 < len(times) < len(inputs):
+        raise BadInput(f"{path} has times for only some requests. Give all a time, or none.")
+    return TraceArrays(times if len(times) else None, inputs, outputs, counts, ids, block_tokens)
 
 
-def _in_bulk(settings: Trace, progress: Callable[[int], None]) -> TraceArrays | None:
-    """JSON lines of one shape with whole-number hashes, as the large public traces are.
-
-    It gives up at anything else, good or bad, and leaves that to the reader that can name a line.
-    """
-    path, reader = Path(settings.file).expanduser(), tabular.Reader(settings)
-    if tables.first_character(path) != "{":
-        return None
-    try:
-        record = msgspec.json.decode(next(tables.lines(path)))
-        first, columns = reader.row(record), reader.columns(tuple(record))
-    except (msgspec.DecodeError, RecursionError, BadInput):
-        return None
-    if not (first and first.hashes and first.time is not None) or len({*columns.values()}) < 4:
-        return None
-    parts: list[list[Any]] = []
-    ids, requests = array("q"), 0
-    try:
-        for rows in _chunks(path, record, columns):
-            *numbers, hashes = (list(map(attrgetter(role), rows)) for role in _TYPES)
-            parts.append([*map(np.array, numbers), np.array(list(map(len, hashes)))])
-            ids.frombytes(np.fromiter(chain.from_iterable(hashes), np.int64).tobytes())
-            _within_limit(settings, len(ids))
-            progress(requests := requests + len(rows))
-    except (msgspec.DecodeError, RecursionError, OverflowError):
-        return None
-    times, inputs, outputs, counts = map(np.concatenate, zip(*parts, strict=True))
-    size, kept = first.block_tokens, (inputs > 0) & (outputs > 0)
-    fits = (counts == 0) | (counts == inputs // size) | (counts == -(-inputs // size))
-    if not fits.all() or (np.diff(times) < 0).any() or requests > settings.requests:
-        return None
-    block_ids = np.frombuffer(ids, np.uint64)
-    if not kept.all():
-        block_ids = block_ids[np.repeat(kept, counts)]
-    seconds = (times[kept] - times[0]) * reader.seconds_a_unit
-    return TraceArrays(seconds, inputs[kept], outputs[kept], counts[kept], block_ids, size)
-
-
-def _chunks(path: Path, first: dict[str, Any], columns: dict[str, str]) -> Iterator[list[Any]]:
-    others = {f"other{n}": it for n, it in enumerate(first) if it not in columns.values()}
-    fields: list[Any] = [*_TYPES.items(), *((name, Any, None) for name in others)]
-    shape = msgspec.defstruct(
-        "Line", fields, rename=(columns | others), forbid_unknown_fields=True, gc=False
+def _taken(trace: TraceArrays, requests: np.ndarray) -> TraceArrays:
+    counts = trace.block_counts[requests]
+    places = np.repeat(trace.block_counts.cumsum()[requests] - counts.cumsum(), counts)
+    places += np.arange(len(places), dtype=np.int32)
+    return TraceArrays(
+        None if trace.times is None else trace.times[requests],
+        trace.input_tokens[requests],
+        trace.output_tokens[requests],
+        counts,
+        trace.block_ids[places],
+        trace.block_tokens,
     )
-    decoder = msgspec.json.Decoder(shape)
-    with tables.opened(path) as text:
-        while chunk := text.read(_CHUNK) + text.readline(tables.MAX_LINE):
-            if rows := decoder.decode_lines(chunk):
-                yield rows
-
-
-def _within_limit(settings: Trace, references: int) -> None:
-    if references > MAX_REFERENCES:
-        raise BadInput(
-            f"{settings.file} has over {MAX_REFERENCES:,} block hashes. Give a shorter span of it."
-        )

@@ -9,7 +9,7 @@ from seatrial.measure.traces.row import Row
 _ASKERS, _ANSWERERS = {"human", "user"}, {"gpt", "chatgpt", "bing", "bard", "assistant"}
 
 
-def row(record: dict[str, Any]) -> Row | None:
+def row(record: dict[str, Any]) -> Row:
     try:
         said = [(turn["from"].lower(), turn["value"].strip()) for turn in record["conversations"]]
     except (TypeError, KeyError, AttributeError):
@@ -19,4 +19,4 @@ def row(record: dict[str, Any]) -> Row | None:
         for (asker, question), (answerer, answer) in pairwise(said)
         if asker in _ASKERS and answerer in _ANSWERERS and question and answer
     ]
-    return Row(dialogue=dialogue) if dialogue else None
+    return Row(dialogue=dialogue)

@@ -8,7 +8,7 @@ from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
-from seatrial.errors import BadInput
+from seatrial.errors import BadInput, suggestion
 from seatrial.measure import tables
 from seatrial.measure.traces.row import Row
 from seatrial.plan.values import MAX_TOKENS
@@ -36,12 +36,14 @@ class Reader:
     def __init__(self, settings: Trace) -> None:
         self._settings = settings
         self.columns = lru_cache(maxsize=16)(self._find_columns)
-        self._first: tuple[float, str] | None = None  # The first time, and its unit.
-        self._latest = 0.0
+        self.names: tuple[str, ...] = ()
+        """The first row's fields."""
+        self.dated = False
+        self._origin, self._seconds_a_unit = 0.0, 0.0
 
-    @property
-    def seconds_a_unit(self) -> float:
-        return _SECONDS.get(self._first[1], 1) if self._first else 1
+    def seconds(self, time: Any) -> Any:
+        """Since the first row, of one time or of an array of them."""
+        return (time - self._origin) * self._seconds_a_unit
 
     def is_header(self, names: Iterable[str]) -> bool:
         return {"input", "output"} <= self.columns(tuple(names)).keys()
@@ -59,15 +61,20 @@ class Reader:
                 found[role] = matches[0]
         return found
 
-    def row(self, record: dict[str, Any]) -> Row | None:
+    def row(self, record: dict[str, Any]) -> Row:
         columns = self.columns(tuple(record))
+        if not self.names:
+            self.names = tuple(record)
+            for role, name in self._settings.columns.items():
+                if role not in columns:
+                    raise BadInput(f'there is no column "{name}". {suggestion(name, self.names)}')
         sizes = [self._tokens(record, columns, role) for role in ("input", "output")]
         row = Row(input_tokens=sizes[0], output_tokens=sizes[1])
         if "time" in columns and not self._settings.concurrency:
             row.time = self._time(record, columns["time"])
         if "hashes" in columns and row.input_tokens:
             self._add_hashes(row, record, record[columns["hashes"]])
-        return row if all(sizes) else None
+        return row
 
     def _tokens(self, record: dict[str, Any], columns: dict[str, str], role: str) -> int:
         if role not in columns:
@@ -82,15 +89,12 @@ class Reader:
         cell = record[column]
         dated = isinstance(cell, str) and bool(_DATED.search(cell))
         value = _date(cell) if dated else tables.number(cell)
-        self._first = self._first or (value, "date" if dated else self._unit(record, column, value))
-        first, unit = self._first
-        if dated != (unit == "date"):
+        if not self._seconds_a_unit:
+            self._seconds_a_unit = 1 if dated else _SECONDS[self._unit(record, column, value)]
+            self._origin, self.dated = value, dated
+        if dated != self.dated:
             raise BadInput(f'"{cell}" is not written like the times before it.')
-        seconds = (value - first) * self.seconds_a_unit
-        if seconds < self._latest:
-            raise BadInput(f'"{cell}" is earlier than the row before it. Sort the trace by time.')
-        self._latest = seconds
-        return seconds
+        return float(self.seconds(value))
 
     def _unit(self, record: dict[str, Any], column: str, value: float) -> str:
         named = re.search(r"[\W_](s|ms|us|ns)\W*$", column, re.I)
@@ -113,7 +117,7 @@ class Reader:
         if not isinstance(hashes, list):
             raise BadInput("the block hashes must be a list.")
         size = self._settings.block_tokens or _usual_block(tuple(record))
-        if hashes and len(hashes) not in (row.input_tokens // size, -(-row.input_tokens // size)):
+        if hashes and not fits(len(hashes), row.input_tokens, size):
             raise BadInput(
                 f"{len(hashes)} hashes do not fit {row.input_tokens} tokens in blocks of {size}. "
                 'Give "block_tokens" or --block-tokens.'
@@ -122,6 +126,11 @@ class Reader:
             [xxh3_64_intdigest(str(it).removesuffix(".0").encode()) for it in hashes],
             size,
         )
+
+
+def fits(hashes: Any, tokens: Any, block_tokens: int) -> Any:
+    """A last partial block may have a hash or not. Of one request, or of arrays of them."""
+    return abs(hashes * block_tokens - tokens) < block_tokens
 
 
 @lru_cache(maxsize=16)
