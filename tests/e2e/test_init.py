@@ -9,14 +9,15 @@ from support.wire import reply, scripted
 from seatrial.errors import BadInput
 from seatrial.evidence.host import Accelerator, Host
 from seatrial.judge import inventory
-from seatrial.nodes import LocalNode
 from seatrial.plan import reader
 from seatrial.trial import init, inspection, preflight
+from seatrial.trial.station import stations
 
 
 def test_its_plan_passes_preflight_and_is_never_overwritten(disk):
     assert "emulated" in seatrial("init", cwd=disk).stdout
-    assert preflight.check(reader.read(disk / "plan.yaml"), LocalNode()).name == "example-8b"
+    with stations(None, disk) as fleet:
+        assert preflight.check(reader.read(disk / "plan.yaml"), fleet).name == "example-8b"
     (disk / "plan.yaml").write_text("mine")
     with pytest.raises(BadInput, match="already exists"):
         init.write(disk / "plan.yaml", [], None, None)
@@ -76,5 +77,7 @@ def test_what_could_not_run_is_refused(disk, memory):
             init.write(disk / "plan.yaml", [path], None, None)
     with pytest.raises(BadInput, match="--url"):
         init.write(disk / "plan.yaml", [], None, "m")
+    with pytest.raises(BadInput, match="not an HTTP address"):  # As an unset variable gives.
+        init.write(disk / "plan.yaml", [], "", None)
     init.write(memory / "plan.yaml", [], None, None)
     assert reader.read(memory / "plan.yaml").plan.gates[1].probes["disk1"].path == "/var/tmp"

@@ -219,6 +219,7 @@ def test_too_long_a_trace(tmp_path, monkeypatch, limit):
     [
         ([LINE, {"isl": 1, "osl": 1}], {}, "times for only some"),
         ([LINE | {"output_length": 0}], {}, "holds no request"),
+        ([*(LINE | {"timestamp": 10**12 + n} for n in range(30)), LINE], {}, "a wrong time"),
         ("isl,osl\n", {}, "holds no request"),
         ([LINE], {"columns": {"hashes": "hash_id"}}, 'no column "hash_id". Did you mean'),
     ],

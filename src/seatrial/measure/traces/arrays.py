@@ -12,7 +12,7 @@ from seatrial.measure import traces
 from seatrial.measure.traces import bulk, tabular
 from seatrial.plan.workloads import MAX_REQUESTS, Trace
 
-_BATCH = 1000
+_BATCH, _FEW = 1000, 20
 
 
 def read(
@@ -32,7 +32,14 @@ def read(
         trace = _taken(trace, np.flatnonzero(kept))
     if trace.times is not None and (np.diff(trace.times) < 0).any():
         notes.append("The trace was out of order, and was sorted by time.")
-        trace = _taken(trace, np.argsort(trace.times, kind="stable"))
+        order = np.argsort(trace.times, kind="stable")
+        gaps = np.diff(trace.times[order])
+        if len(gaps) > _FEW and gaps.max() > gaps.sum() / 2:  # It would thin out every rate.
+            raise BadInput(
+                f"{path} is out of order, and one gap is most of its length, as a wrong time "
+                "would make it. Check the earliest and the latest, and sort it by time."
+            )
+        trace = _taken(trace, order)
     return trace, notes
 
 
