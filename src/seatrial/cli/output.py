@@ -39,7 +39,9 @@ def progress(text: str) -> None:
 def json(value: Mapping[str, object]) -> None:
     import msgspec
 
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    from seatrial.phrase import plain
+
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value, enc_hook=plain)) + b"\n")
 
 
 def show(renderable: "RenderableType") -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from seatrial.evidence.records import Attempt, Evidence, Probed, Resumed, Step
 from seatrial.judge.series import Series
+from seatrial.phrase import Phrase, listed, term
 
 
 def of_series(series: Series) -> Iterator[str]:
@@ -15,35 +16,53 @@ def of_series(series: Series) -> Iterator[str]:
         for path, device in wake.reads.devices.items():
             paths_by_device.setdefault(device.id, {})[path] = arm
         if wake.reads.by_engine is None:
-            yield "Reads were counted at the device, so they may include another program's."
+            yield Phrase("Reads were counted at the device, so they may include another program's.")
     for probe in (probes := series.of(Probed)):
-        yield from (f'Probe "{probe.name}": {note}' for note in probe.result.notes)
+        yield from (
+            Phrase('Probe "{probe}": {note}', probe=probe.name, note=note)
+            for note in probe.result.notes
+        )
         if cold := probe.result.cold:
             cache_unknown |= not probe.device_cache
             for device in cold.reads.devices.values():
                 paths_by_device.setdefault(device.id, {})[cold.path] = probe.turn.arm
 
     if cache_unknown:
-        yield (
+        yield Phrase(
             "A cache inside the storage device, or in a virtual machine's host, was not ruled "
             'out: no "device_cache" was declared.'
         )
     for paths in paths_by_device.values():
         if len(set(paths.values())) > 1:
-            yield f"{' and '.join(paths)} are on the same device, so the arms share their storage."
+            yield Phrase(
+                "{paths} are on the same device, so the arms share their storage.",
+                paths=Phrase(" and ").join(paths),
+            )
     if retries := sum(series.load(run).totals["retried"] for run in series.runs):
-        yield f'"{series.gate}" needed {retries:,.0f} retries, which do not count as failures.'
+        yield Phrase(
+            '"{gate}" needed {count:,.0f} retries, which do not count as failures.',
+            gate=series.gate,
+            count=retries,
+        )
     for name in dict.fromkeys(run.workload for run in series.runs):
         if not getattr(plan.workloads[name], "fresh", True):
-            yield f'Workload "{name}" repeated its prompts, as the plan asked, so caches were warm.'
+            yield Phrase(
+                'Workload "{workload}" repeated its prompts, as the plan asked, so caches were warm.',
+                workload=name,
+            )
     if not (candidate := series.candidate):
         return
     if plan.arms[candidate].storage and not (probes or wakes):
-        yield f'Nothing in "{series.gate}" reads the storage of arm "{candidate}".'
+        yield Phrase(
+            'Nothing in "{gate}" reads the storage of arm "{arm}".', gate=series.gate, arm=candidate
+        )
     if any(
         (it.action, it.arm) == ("already in place", candidate) for it in series.evidence.of(Step)
     ):
-        yield f'The change of arm "{candidate}" was already in place, so its baseline had it too.'
+        yield Phrase(
+            'The change of arm "{arm}" was already in place, so its baseline had it too.',
+            arm=candidate,
+        )
 
 
 def of_history(evidence: Evidence) -> Iterator[str]:
@@ -51,11 +70,21 @@ def of_history(evidence: Evidence) -> Iterator[str]:
     if earlier := evidence.of(Attempt):
         counts = Counter(attempt.verdict for attempt in earlier)
         changed = sum(not attempt.same_plan for attempt in earlier)
-        yield (
-            f"This is attempt {len(earlier) + 1} under this name. Before it: "
-            + ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-            + (f" ({changed} with a different plan)." if changed else ".")
+        before = listed(
+            Phrase("{count} {verdict}", count=count, verdict=term(it))
+            for it, count in counts.items()
+        )
+        if changed:
+            before += Phrase(" ({count} with a different plan)", count=changed)
+        yield Phrase(
+            "This is attempt {number} under this name. Before it: {before}.",
+            number=len(earlier) + 1,
+            before=before,
         )
     for gate, count in Counter(it.gate for it in evidence.of(Resumed) if it.gate).items():
-        times = "once" if count == 1 else f"{count} times"
-        yield f'"{gate}" was interrupted {times} and begun afresh. Only its last run is judged.'
+        times = Phrase("once") if count == 1 else Phrase("{count} times", count=count)
+        yield Phrase(
+            '"{gate}" was interrupted {times} and begun afresh. Only its last run is judged.',
+            gate=gate,
+            times=times,
+        )

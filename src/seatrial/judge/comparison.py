@@ -9,6 +9,7 @@ from seatrial.judge.samples import Sample
 from seatrial.judge.series import Series
 from seatrial.judge.sheet import DEFAULT_ERROR_RATE, Sheet, commonest_error
 from seatrial.metrics import LOAD
+from seatrial.phrase import Phrase, sentences
 from seatrial.plan.targets import Source, Target
 from seatrial.units import Unit, show
 
@@ -24,7 +25,14 @@ def of_trial(sheet: Sheet, series: Series, baseline: str, candidate: str, pairs:
     sheet.check(sheet.unread(series, candidate))
     counts = [len(series.samples(it, arm)) for it in sheet.sources for arm in (baseline, candidate)]
     if set(counts) != {pairs}:
-        sheet.incomplete(f'Arm "{candidate}" has {min(counts)} of the {pairs} planned pairs.')
+        sheet.incomplete(
+            Phrase(
+                'Arm "{arm}" has {count} of the {pairs} planned pairs.',
+                arm=candidate,
+                count=min(counts),
+                pairs=pairs,
+            )
+        )
         return
     for source in sheet.sources:
         for arm in (baseline, candidate):
@@ -40,15 +48,24 @@ def of_runs(
     def rule(target: Target) -> Result:
         before, after = runs(target.source, baseline), runs(target.source, candidate)
         if not after or len(before) != len(after):
-            detail = f'"{baseline}" has {len(before)} runs of this and "{candidate}" {len(after)}.'
-            return criteria.unjudged(target, "invalid", f"{detail} They must pair up.")
+            detail = Phrase(
+                '"{baseline}" has {before} runs of this and "{arm}" {after}. They must pair up.',
+                baseline=baseline,
+                before=len(before),
+                arm=candidate,
+                after=len(after),
+            )
+            return criteria.unjudged(target, "invalid", detail)
         if target.criterion.verb != "is":
             result = criteria.between_arms(target, before, after)
             result.baseline = baseline
             return result
         result = criteria.against_limit(target, after)
         if len(after) == 1 and not target.metric.counted and result.verdict != "invalid":
-            result.verdict, result.detail = "inconclusive", "One pair says nothing of the noise."
+            result.verdict, result.detail = (
+                "inconclusive",
+                Phrase("One pair says nothing of the noise."),
+            )
         return result
 
     sheet.judge(rule, candidate)
@@ -61,8 +78,10 @@ def of_runs(
         # Failures make a baseline look slow, and so make any candidate look good.
         for run in before:
             if (rate := samples.value(LOAD["error_rate"], run)) > DEFAULT_ERROR_RATE:
-                detail = (
-                    f'{show(rate, Unit.FRACTION)} of a run failed on the baseline, "{baseline}".'
+                detail = Phrase(
+                    '{share} of a run failed on the baseline, "{baseline}".',
+                    share=show(rate, Unit.FRACTION),
+                    baseline=baseline,
                 )
                 sheet.check([Check("A healthy baseline", False, detail + commonest_error(run))])
 
@@ -79,4 +98,7 @@ def add_totals(results: list[Result], earlier: list[Result]) -> None:
         if len(steps) > 1 and result.change:
             relative = result.change.unit != result.unit
             result.total = criteria.total([it.change for it in steps if it.change], relative)
-            result.detail += f' Against "{arm}": {criteria.describe(result.total)}'
+            total = Phrase(
+                'Against "{arm}": {change}', arm=arm, change=criteria.describe(result.total)
+            )
+            result.detail = sentences(result.detail, total)

@@ -9,6 +9,7 @@ from seatrial.judge import audit
 from seatrial.judge.audit import accelerators, storage
 from seatrial.judge.samples import Tally
 from seatrial.metrics.host import AUDITED, PORT_SPEEDS
+from seatrial.phrase import Phrase, sentences
 
 _Values = dict[str, float | None]
 
@@ -112,16 +113,17 @@ def _audit(host: Host) -> _Values:
 
 def gaps(host: Host) -> Iterator[str]:
     for name, cause in host.unread.items():
-        yield f'"{name}" was not read in full: {cause}.'
+        yield Phrase('"{tool}" was not read in full: {cause}.', tool=name, cause=cause)
     if host.accelerators is None and any(it.role == "accelerator" for it in host.links or []):
-        yield "Accelerators are present, but no vendor's tool describes them all."
+        yield Phrase("Accelerators are present, but no vendor's tool describes them all.")
 
 
 def caveats(host: Host, *, unchecked: bool = True) -> Iterator[str]:
     """A rule that could not run qualifies a verdict only if that rests on the audit."""
     yield from gaps(host)
     for finding in audit.findings(host):
+        said = sentences(finding.evidence, finding.fix)
         if finding.status != "unchecked":
-            yield f"{finding.evidence} {finding.fix}".strip()
+            yield said
         elif unchecked:
-            yield f"Not checked ({finding.rule}): {finding.evidence} {finding.fix}".strip()
+            yield Phrase("Not checked ({rule}): {finding}", rule=finding.rule, finding=said)

@@ -1,6 +1,7 @@
 """The verdict on a soak."""
 
 import math
+from collections.abc import Iterator
 
 from seatrial.evidence.records import Disrupted, Fault, Gap, Gauged, Soaked
 from seatrial.evidence.verdict import Check, Result
@@ -8,6 +9,7 @@ from seatrial.judge import criteria, samples, stability
 from seatrial.judge.samples import Load, Tally
 from seatrial.judge.series import Series
 from seatrial.judge.sheet import Sheet
+from seatrial.phrase import Phrase
 from seatrial.plan.schema import SoakGate
 from seatrial.plan.targets import Target
 from seatrial.units import Unit, show
@@ -46,9 +48,8 @@ def judge(sheet: Sheet, series: Series, gate: SoakGate) -> None:
             result = stability.leak(target, readings)
         elif target.source.scope == "soak":
             result = criteria.as_it_stands(target, tally)
-            result.detail += "".join(
-                f"The first: {it.detail}" for it in faults[:1] if name == "faults"
-            )
+            if faults and name == "faults":
+                result.detail += Phrase("The first: {fault}", fault=faults[0].detail)
         elif target.criterion.verb == "drifts":
             result = stability.drift(target, cycles[target.source])
         elif name == "throughput.fluctuation":
@@ -57,7 +58,7 @@ def judge(sheet: Sheet, series: Series, gate: SoakGate) -> None:
             result = criteria.against_limit(target, blocks[target.source])
         if gate.rehearsal and not target.metric.counted and result.verdict != "invalid":
             result.verdict, result.change = "inconclusive", None
-            result.detail = f"{criteria.TOO_SHORT}: this is a rehearsal."
+            result.detail = Phrase("Too short to judge: this is a rehearsal.")
         if result.value is not None and not result.change:
             sheet.metrics.setdefault(result.metric, result.value)
         return result
@@ -67,7 +68,15 @@ def judge(sheet: Sheet, series: Series, gate: SoakGate) -> None:
         sheet.kept_up(source, [block for block in pooled if isinstance(block, Load)], arm)
         sheet.limit_errors(source, pooled, arm)
     if not gate.arm and arm != list(series.plan.arms)[-1]:
-        sheet.note([f'"{gate.name}" soaked the baseline, "{arm}", since no other arm had passed.'])
+        sheet.note(
+            [
+                Phrase(
+                    '"{gate}" soaked the baseline, "{arm}", since no other arm had passed.',
+                    gate=gate.name,
+                    arm=arm,
+                )
+            ]
+        )
 
 
 def _only_rises(target: Target) -> bool:
@@ -94,31 +103,50 @@ def _complete(
 ) -> bool:
     gaps = [gap.seconds for gap in series.of(Gap)]
     seconds = soaked.seconds - sum(gaps) if soaked else 0
-    length = f"{_time(seconds)}, with {_time(gate.duration)} planned"
+    length = Phrase(
+        "{time}, with {planned} planned", time=_time(seconds), planned=_time(gate.duration)
+    )
     if max(gaps, default=0) > gate.max_gap:
         sheet.incomplete(
-            f"Seatrial did not run for {_time(max(gaps))}, so the soak was not continuous. "
-            'Was the machine suspended? "max_gap" sets the limit.'
+            Phrase(
+                "Seatrial did not run for {time}, so the soak was not continuous. "
+                'Was the machine suspended? "max_gap" sets the limit.',
+                time=_time(max(gaps)),
+            )
         )
     elif not soaked or seconds < gate.duration or len(counts) > 1 or 0 in counts:
-        sheet.incomplete(f"The soak ran whole cycles for {length}.")
+        sheet.incomplete(Phrase("The soak ran whole cycles for {length}.", length=length))
     else:
-        ran = f'Arm "{soaked.turn.arm}" ran {min(counts):,} cycles in {length}.'
+        ran = Phrase(
+            'Arm "{arm}" ran {count:,} cycles in {length}.',
+            arm=soaked.turn.arm,
+            count=min(counts),
+            length=length,
+        )
         sheet.check([Check("Complete", True, ran)])
-        if gaps:
-            sheet.note(
-                [f'"{gate.name}" had gaps of {_time(sum(gaps))} in all, which do not count.']
-            )
-        if gate.rehearsal:
-            sheet.note(
-                [f'"{gate.name}" is a rehearsal of {_time(seconds)}, not proof of stability.']
-            )
-        if any(disruption.restart for disruption in gate.disruptions.values()):
-            sheet.note(
-                [f'"{gate.name}" restarted the engine on purpose, so no process ran throughout.']
-            )
+        sheet.note(_caveats(gate, seconds, gaps))
         return True
     return False
+
+
+def _caveats(gate: SoakGate, seconds: float, gaps: list[float]) -> Iterator[str]:
+    if gaps:
+        yield Phrase(
+            '"{gate}" had gaps of {time} in all, which do not count.',
+            gate=gate.name,
+            time=_time(sum(gaps)),
+        )
+    if gate.rehearsal:
+        yield Phrase(
+            '"{gate}" is a rehearsal of {time}, not proof of stability.',
+            gate=gate.name,
+            time=_time(seconds),
+        )
+    if any(disruption.restart for disruption in gate.disruptions.values()):
+        yield Phrase(
+            '"{gate}" restarted the engine on purpose, so no process ran throughout.',
+            gate=gate.name,
+        )
 
 
 def _time(seconds: float) -> str:

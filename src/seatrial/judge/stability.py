@@ -7,9 +7,10 @@ import numpy as np
 
 from seatrial.evidence.verdict import Result, worst
 from seatrial.judge import criteria, samples, statistics
-from seatrial.judge.criteria import FAR_WORSE, MOST_BLOCKS, TOO_SHORT, side, unjudged
+from seatrial.judge.criteria import FAR_WORSE, MOST_BLOCKS, side, unjudged
 from seatrial.judge.samples import Load, Tally
 from seatrial.metrics import LOAD
+from seatrial.phrase import Phrase, sentences
 from seatrial.plan.targets import Target
 from seatrial.units import Unit, show
 
@@ -24,7 +25,11 @@ def warm_up(times: Sequence[float]) -> int:
 
 
 def _too_short(target: Target, count: int, value: float = math.nan) -> Result:
-    detail = f"{TOO_SHORT}: this needs {FEWEST_BLOCKS} cycles after warm-up, and had {count}."
+    detail = Phrase(
+        "Too short to judge: this needs {fewest} cycles after warm-up, and had {count}.",
+        fewest=FEWEST_BLOCKS,
+        count=count,
+    )
     return unjudged(target, "inconclusive", detail, value)
 
 
@@ -38,7 +43,7 @@ def drift(target: Target, cycles: Sequence[Load]) -> Result:
     if np.isnan(values).any():
         return criteria.unread(target)
     if not (np.isfinite(values) & (values > 0)).all():
-        return unjudged(target, "fail", "Requests failed, so a block has no value.")
+        return unjudged(target, "fail", Phrase("Requests failed, so a block has no value."))
     span = (steady[-1].at - steady[0].at) * len(steady) / (len(steady) - 1)
     interval = statistics.trend(np.array([block.at for block in blocks]), np.log(values), span)
     allowed, usual = target.limit.amount, float(np.median(values))
@@ -51,11 +56,14 @@ def drift(target: Target, cycles: Sequence[Load]) -> Result:
 
     # A step in the first hour or the last minutes barely tilts a line through 72 hours.
     few, far = max(3, len(steady) // 300), FAR_WORSE * (1 + allowed)
-    for when, end in {"began": steady[:few], "ended": steady[-few:]}.items():
+    for when, end in [(Phrase("began"), steady[:few]), (Phrase("ended"), steady[-few:])]:
         value = samples.value(target.metric, samples.merge(end))
         if result.verdict == "pass" and not usual / far <= value <= usual * far:
             result.verdict = "inconclusive"
-            result.detail += f" But it {when} at {show(value, target.metric.unit)}."
+            but = Phrase(
+                "But it {when} at {value}.", when=when, value=show(value, target.metric.unit)
+            )
+            result.detail = sentences(result.detail, but)
     return criteria.needs_a_tail(result, target, blocks)
 
 
@@ -80,7 +88,11 @@ def leak(target: Target, readings: Sequence[tuple[float, float]]) -> Result:
     times, minima = np.array([(block[:, 0].mean(), block[:, 1].min()) for block in blocks]).T
     growth = statistics.robust_trend(times, minima, readings[-1][0] - readings[0][0])
     verdict = side(growth, target.criterion.operator, target.limit.amount)
-    detail = f"90% interval {show(growth.low, Unit.BYTES)} to {show(growth.high, Unit.BYTES)}."
+    detail = Phrase(
+        "90% interval {low} to {high}.",
+        low=show(growth.low, Unit.BYTES),
+        high=show(growth.high, Unit.BYTES),
+    )
     result = unjudged(target, verdict, detail, growth.value)
     result.runs, result.limit = criteria.recorded(minima), target.limit.amount
     return result

@@ -19,11 +19,12 @@ from seatrial.judge.sheet import Sheet
 from seatrial.measure import results
 from seatrial.measure.results import ImportedRun
 from seatrial.metrics import LOAD
+from seatrial.phrase import Phrase
 from seatrial.plan.targets import ANY, Source
 from seatrial.trial import verify
 
 _SAME_WORK = 0.1
-_UNCHECKED = (
+_UNCHECKED = Phrase(
     "Not checked: that caches were cold, the claimed storage was read, restored KV was right, the "
     "client kept up, the arms did equal work and took turns, and no run was left out."
 )
@@ -61,7 +62,9 @@ def compare(given: list[str], require: list[str], arms: list[str]) -> TrialVerdi
         if len({math.isnan(samples.value(LOAD["error_rate"], it)) for it in found}) > 1:
             raise BadInput(f'Some runs of "{key[1]}" give their failures, and some do not.')
 
-    gate = GateVerdict(name="Comparison", kind="compare", verdict=None, caveats=[_UNCHECKED])
+    gate = GateVerdict(
+        name=Phrase("Comparison"), kind="compare", verdict=None, caveats=[_UNCHECKED]
+    )
     sources, verdicts = list(dict.fromkeys(source for source, _ in grouped)), []
     for baseline, candidate in pairwise(arms):
         sheet = Sheet(sources, require, [])
@@ -73,7 +76,7 @@ def compare(given: list[str], require: list[str], arms: list[str]) -> TrialVerdi
             break
     gate.verdict = worst(verdicts)
     return TrialVerdict(
-        name=f'"{candidate}" against "{baseline}"',
+        name=Phrase('"{arm}" against "{baseline}"', arm=candidate, baseline=baseline),
         verdict=gate.verdict,
         rules=trial.RULES,
         labels=[STATISTICS_ONLY] + [EMULATED] * any(run.emulated for run in runs),

@@ -13,6 +13,7 @@ from seatrial.evidence import rundir, signature
 from seatrial.evidence.records import FORMAT
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.judge import trial
+from seatrial.phrase import plain
 from seatrial.report import html
 
 # A later release may word the same finding better. What `verify` prints is recomputed.
@@ -60,7 +61,7 @@ def verify(folder: Path, signers: Sequence[str] = (), of_plan: Sequence[str] = (
     ]
     faults += [f"The plan was not signed by {it}." for it in of_plan if it not in approved]
     claims = {
-        rundir.VERDICT: (msgspec.to_builtins(stated), msgspec.to_builtins(verdict)),
+        rundir.VERDICT: [msgspec.to_builtins(it, enc_hook=plain) for it in (stated, verdict)],
         signature.MANIFEST: (seal.predicate, predicate(verdict)),
         rundir.REPORT: ({"verdict": html.stated_verdict(page)}, {"verdict": verdict.verdict}),
     }

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from seatrial.evidence.host import Host
 from seatrial.judge.audit import accelerators, network, pcie, storage
 from seatrial.judge.audit.finding import Finding, Findings
+from seatrial.phrase import Phrase
 
 __all__ = ["RULES", "Finding", "findings"]
 
@@ -32,14 +33,24 @@ RULES: dict[Callable[[Host], Findings], list[str]] = {
     storage.drives: ["drives"],
     storage.raid: ["disks"],
 }
-_PARTS = {"links": "PCIe tree", "rdma": "RDMA ports", "nics": "network ports"}
+_PARTS = {
+    "accelerators": Phrase("accelerators"),
+    "links": Phrase("PCIe tree"),
+    "rdma": Phrase("RDMA ports"),
+    "nics": Phrase("network ports"),
+    "drives": Phrase("drives"),
+    "disks": Phrase("disks"),
+}
 
 
 def findings(host: Host) -> list[Finding]:
     found = []
     for rule, needs in RULES.items():
-        missing = [_PARTS.get(part, part) for part in needs if getattr(host, part) is None]
-        unable = [Finding("unchecked", f"Nothing describes the {part}.") for part in missing]
+        missing = [_PARTS[part] for part in needs if getattr(host, part) is None]
+        unable = [
+            Finding("unchecked", Phrase("Nothing describes the {part}.", part=part))
+            for part in missing
+        ]
         unseen = pcie.unseen(host) if "links" in needs else ()
         found += [replace(it, rule=rule.__name__) for it in unable or [*rule(host), *unseen]]
     return sorted(found, key=lambda it: ["fail", "warn", "unchecked"].index(it.status))

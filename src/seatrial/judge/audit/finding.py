@@ -5,6 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from seatrial.evidence.host import Accelerator
+from seatrial.phrase import Phrase, listed
+
 Status = Literal["fail", "warn", "unchecked"]
 
 
@@ -23,8 +26,19 @@ Findings = Iterator[Finding]
 def unchecked(what: str, devices: list[str], fix: str = "") -> Findings:
     """One finding for all the devices of which something is not known."""
     if devices:
-        yield Finding("unchecked", f"{what} is not known for {some(devices)}.", fix)
+        yield Finding(
+            "unchecked",
+            Phrase("{what} is not known for {devices}.", what=what, devices=some(devices)),
+            fix,
+        )
 
 
 def some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+    first = listed(names[:8])
+    return (
+        Phrase("{some} and {count} more", some=first, count=len(names) - 8) if names[8:] else first
+    )
+
+
+def card_name(card: Accelerator) -> str:
+    return Phrase("card {id}", id=card.id)
