@@ -47,7 +47,8 @@ def of_series(series: Series) -> Iterator[str]:
     for name in dict.fromkeys(run.workload for run in series.runs):
         if not getattr(plan.workloads[name], "fresh", True):
             yield Phrase(
-                'Workload "{workload}" repeated its prompts, as the plan asked, so caches were warm.',
+                'Workload "{workload}" repeated its prompts, as the plan asked, '
+                "so caches were warm.",
                 workload=name,
             )
     if not (candidate := series.candidate):

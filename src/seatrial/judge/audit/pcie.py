@@ -1,16 +1,8 @@
 """Rules on the way from a card to its NIC and its drive."""
 
 from seatrial.evidence.host import Host, PcieLink
-from seatrial.judge.audit.finding import (
-    Finding,
-    Findings,
-    Status,
-    card_name,
-    device,
-    some,
-    unchecked,
-)
-from seatrial.phrase import Phrase
+from seatrial.judge.audit.finding import Finding, Findings, Status, card_name, some, unchecked
+from seatrial.phrase import Phrase, term
 
 _BUSY = 0.5
 _ON_THE_HOST = Phrase("Inspect the host, and not a guest.")
@@ -21,7 +13,7 @@ def _with_role(host: Host, role: str) -> list[PcieLink]:
 
 
 def _the(link: PcieLink) -> str:
-    return Phrase("The {role} at {address}", role=device(link.role), address=link.address)
+    return Phrase("The {role} at {address}", role=term(link.role), address=link.address)
 
 
 def _cards_behind(host: Host, link: PcieLink) -> list[str]:
@@ -110,12 +102,12 @@ def numa(host: Host) -> Findings:
                 "warn",
                 Phrase(
                     "No {role} is on the NUMA node of the cards at {cards}.",
-                    role=device(role),
+                    role=term(role),
                     cards=some(far),
                 ),
                 Phrase(
                     "Move a {role} to that socket, or their traffic crosses between CPUs.",
-                    role=device(role),
+                    role=term(role),
                 ),
             )
     yield from unchecked(Phrase("The NUMA node"), [it.address for it in cards if it.numa is None])
@@ -133,7 +125,7 @@ def acs(host: Host) -> Findings:
                     "ACS on {ports} sends the peer traffic of the {role} at {address} "
                     "through the CPU.",
                     ports=some(link.redirecting),
-                    role=device(link.role),
+                    role=term(link.role),
                     address=link.address,
                 ),
                 Phrase("Unless it is passed to a virtual machine, switch ACS off in the BIOS."),
