@@ -35,3 +35,25 @@ def target(text):
     gate = plans.inspect(text) if text.startswith("accelerators") else gate
     plan = Plan.model_validate(plans.plan(gate))
     return targets(plan, plan.gates[0], text)[0]
+
+
+def whole_trial(restore="restore.ttft.p50 improves >= 25%", **more):
+    """A small plan with every kind of gate, and as many results as a real acceptance has."""
+    probe = {"name": "G2 baseline", "kind": "probe"}
+    probe["probes"] = {"disk": {"kind": "storage", "path": ".", "size": "32MB", "duration": "1s"}}
+    probe["require"] = ["disk.read_bandwidth >= 90% of 10 MB/s"]
+    arrival = plans.inspect("cpu.count >= 1", "memory.total >= 1 GB", "kernel.version == *")
+    both = {"workloads": ["restore", "chat"]}
+    benefit = [restore, "restore.throughput improves >= 29%", "chat.ttft.p50 worsens <= 900 ms"]
+    stability = ["chat.error_rate == 0", "restore.c4.error_rate == 0", "engine.exits == 0"]
+    content = plans.plan(
+        arrival | {"name": "G1 arrival"},
+        probe,
+        plans.compare(*benefit, name="G3 benefit", pairs=4, **both),
+        plans.soak(*stability, name="G4 stability", duration="20s", **both)
+        | {"observe": ["chat.throughput drifts <= 5%"]},
+        **{"name": "array-acceptance"} | more,
+    )
+    content["engine"]["start"] = content["engine"]["start"].replace("0.022", "0.011")
+    content["workloads"]["restore"] |= {"conversations": 4, "concurrency": [1, 2, 4]}
+    return content

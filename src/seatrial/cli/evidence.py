@@ -6,14 +6,21 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from seatrial.cli import output
-from seatrial.errors import BadInput
 
 if TYPE_CHECKING:
+    from seatrial.evidence.verdict import TrialVerdict
     from seatrial.trial.verify import Verification
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")]
-
-
+Formats = Annotated[
+    list[str] | None,
+    typer.Option("--format", metavar="NAME", help="html, markdown, junit or csv. One or more."),
+]
+Outs = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Where to write: .html, .md, .xml or .csv. One or more."),
+]
+Language = Annotated[str | None, typer.Option(metavar="en|zh", help="The language of the files.")]
 Keys = list[str] | None
 
 
@@ -29,15 +36,23 @@ def compare(
         str | None,
         typer.Option(metavar="A,B", help="Which arms, baseline first. [default: as they come]"),
     ] = None,
+    format: Formats = None,
+    out: Outs = None,
+    lang: Language = None,
     json: output.Json = False,
 ) -> None:
     """Judge runs made earlier or elsewhere. Runs pair up in the order given."""
+    from seatrial.report import formats
+    from seatrial.report.document import Report
     from seatrial.trial import compare as judging
 
+    chosen = formats.choose(format or [], out or [], lang, Path("comparison"))
+    formats.spare(list(chosen), [path for _, path in judging.named_files(files)])
     verdict = judging.compare(
         files, require, [arm.strip() for arm in arms.split(",")] if arms else []
     )
-    output.verdict(verdict, json)
+    formats.write(Report(verdict, language=lang or "en"), chosen)
+    _written(verdict, list(chosen), json)
     raise typer.Exit(output.STATUS[verdict.verdict])
 
 
@@ -111,31 +126,40 @@ def _show(folder: Path, found: "Verification", json: bool, **extra: object) -> N
 
 def report(
     folder: Folder,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the HTML report afresh, here.")
-    ] = None,
+    format: Formats = None,
+    out: Outs = None,
+    lang: Language = None,
     json: output.Json = False,
 ) -> None:
-    """Show the verdict that the records give, even those of a trial that was killed."""
+    """Show the verdict that the records give, even a killed trial's, and write it as a report.
+
+    Files go beside DIR unless --out names them, so that its signature holds.
+    """
     from seatrial.evidence import rundir, signature
     from seatrial.judge import trial
-    from seatrial.report import html
+    from seatrial.report import formats
+    from seatrial.report.document import Report
+    from seatrial.trial.verify import plan_signers
 
-    signed = (folder / signature.MANIFEST).exists()
-    if signed and (faults := signature.check(folder).faults):
-        _not_intact(folder, faults, json)
-    if signed and out and out.resolve().is_relative_to(folder.resolve()):
-        raise BadInput(f"{out} is inside signed evidence, and would break its signature.")
+    files = formats.choose(format or [], out or [], lang, folder.resolve())
+    formats.spare(list(files), [folder])
+    seal = signature.check(folder) if (folder / signature.MANIFEST).exists() else None
+    if seal and seal.faults:
+        _not_intact(folder, seal.faults, json)
     evidence = rundir.load(folder)
-    if not signed:
+    if not seal:
         output.say(f"{folder} is not signed, so nothing vouches for these records.")
-        out = out or folder / rundir.REPORT
-    verdict = trial.judge(evidence)
-    if out:
-        out.write_text(html.render(evidence, verdict, None), encoding="utf-8")
-    path = (out or folder / rundir.REPORT).absolute()
-    output.verdict(verdict, json, report=str(path))
-    if not json:
+        files = files or {folder / rundir.REPORT: "html"}
+    verdict, language = trial.judge(evidence), lang or evidence.plan.language
+    signers = (seal.signers, plan_signers(folder)) if seal else ((), ())
+    formats.write(Report(verdict, evidence, language, *signers), files)
+    _written(verdict, list(files) or [folder / rundir.REPORT], json)
+
+
+def _written(verdict: "TrialVerdict", files: list[Path], json: bool) -> None:
+    paths = [str(path.absolute()) for path in files]
+    output.verdict(verdict, json, **({"report": paths[0], "reports": paths} if paths else {}))
+    for path in [] if json else paths:
         print(f"Report: {path}")
 
 

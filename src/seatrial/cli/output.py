@@ -53,11 +53,11 @@ def show(renderable: "RenderableType") -> None:
 def verdict(found: "TrialVerdict", as_json: bool, **extra: object) -> None:
     import msgspec
 
-    from seatrial.report import terminal, wording
+    from seatrial.report import language, terminal, wording
 
     if as_json:
         json(msgspec.structs.asdict(found) | extra)
     else:
         show(terminal.render(found))
     for cause in wording.causes(found):
-        say(cause)
+        say(language.say(cause))

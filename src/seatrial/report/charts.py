@@ -11,30 +11,41 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from seatrial.evidence.requests import Floats
-from seatrial.evidence.verdict import Estimate, Result
+from seatrial.evidence.verdict import Result
 from seatrial.judge.distribution import Distribution
+from seatrial.metrics.telemetry import signal
+from seatrial.phrase import Phrase, term
+from seatrial.report.timeline import PANELS, Timeline
 from seatrial.units import Unit, show
 
-_BASELINE, _CANDIDATE, _INK, _GOOD = "#8792a2", "#0b63b5", "#1b2430", "#dff2e5"
-_MOST_POINTS = 400
+_INK, _SOFT, _FAIL = "#1b2430", "#55606f", "#b3261e"
+_ARMS = ["#8792a2", "#0b63b5", "#d9822b", "#1a9c8a", "#8a5fc0"]
+_SIGNALS = ["#1a7f74", "#d9822b", "#8a5fc0", "#55606f"]
+# Only the first is measured with. The rest are for the reader's browser to find Chinese in.
+_FONTS = ["DejaVu Sans", "Arial", "PingFang SC", "Microsoft YaHei", "Noto Sans CJK SC"]
+_MOST_POINTS, _LONGEST_NAME = 400, 22
 _P = ParamSpec("_P")
+Say = Callable[[object], str]
 
 
 def _chart(
     width: float, height: float
-) -> Callable[[Callable[Concatenate[Axes, _P], None]], Callable[_P, str]]:
+) -> Callable[[Callable[Concatenate[Axes, Say, _P], None]], Callable[Concatenate[Say, _P], str]]:
     """Makes a function that draws on axes into one that returns a data URL."""
 
-    def decorate(draw: Callable[Concatenate[Axes, _P], None]) -> Callable[_P, str]:
-        def render(*args: _P.args, **kwargs: _P.kwargs) -> str:
+    def decorate(
+        draw: Callable[Concatenate[Axes, Say, _P], None],
+    ) -> Callable[Concatenate[Say, _P], str]:
+        def render(say: Say, /, *args: _P.args, **kwargs: _P.kwargs) -> str:
             with matplotlib.rc_context(), warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph")  # The browser supplies the fonts.
+                warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
                 _style()
                 figure, image = Figure((width, height), layout="constrained"), io.BytesIO()
-                draw(figure.subplots(), *args, **kwargs)
+                draw(figure.subplots(), say, *args, **kwargs)
                 figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
             return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
@@ -47,82 +58,148 @@ def _style() -> None:
     matplotlib.rcdefaults()
     matplotlib.rc("svg", fonttype="none", hashsalt="seatrial")
     matplotlib.rc("text", parse_math=False, color=_INK)
-    matplotlib.rc("font", size=8.5)
-    matplotlib.rc("axes", edgecolor="#c5ccd6", labelcolor="#55606f", grid=True, axisbelow=True)
+    matplotlib.rc("font", size=8, **{"sans-serif": _FONTS})
+    matplotlib.rc("axes", edgecolor="#c5ccd6", labelcolor=_SOFT, grid=True, axisbelow=True)
     matplotlib.rc("axes.spines", top=False, right=False)
     matplotlib.rc("grid", color="#edf0f4")
-    matplotlib.rc("xtick", color="#c5ccd6", labelcolor="#55606f")
-    matplotlib.rc("ytick", color="#c5ccd6", labelcolor="#55606f")
-    matplotlib.rc("legend", frameon=False, borderaxespad=0)
+    matplotlib.rc("lines", linewidth=1.2, markersize=4)
+    matplotlib.rc("xtick", color="#c5ccd6", labelcolor=_SOFT)
+    matplotlib.rc("ytick", color="#c5ccd6", labelcolor=_SOFT)
+    matplotlib.rc("legend", frameon=False, borderaxespad=0, borderpad=0, handlelength=1.4)
 
 
-def _in_units(axis: Axis, unit: Unit) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: show(round(value, 12), unit)))
-    axis.set_minor_formatter(NullFormatter())
+def _in_units(axis: Axis, unit: Unit, ticks: int = 4) -> None:
+    def label(value: float, _: object) -> str:
+        return show(round(value, 12), unit) if round(value, 12) else "0"
+
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=unit is Unit.COUNT))
+    axis.set_major_formatter(FuncFormatter(label))
 
 
-def _legend(axes: Axes, names: Sequence[str]) -> None:
-    axes.legend(axes.lines, names, loc="lower left", bbox_to_anchor=(0, 1.02), ncols=len(names))
+def _clock(axes: Axes, seconds: float) -> None:
+    """Ticks on whole minutes or hours."""
+    scale = 3600 if seconds > 4 * 3600 else 60 if seconds > 480 else 1
+    ticks = MaxNLocator(6, steps=[1, 2, 3, 6, 10]).tick_values(0, seconds / scale) * scale
+    axes.set_xticks(ticks, [show(it, Unit.SECONDS) if it else "0" for it in ticks])
+    axes.set_xlim(0, seconds)
 
 
-@_chart(7.6, 0.95)
-def against_limit(axes: Axes, change: Estimate, lower_is_better: bool) -> None:
-    low = change.value if change.low is None else change.low
-    high = change.value if change.high is None else change.high
-    marks = [0, change.limit, low, high]
-    margin = 0.12 * (max(marks) - min(marks)) or 0.01
-    left, right = min(marks) - margin, max(marks) + margin
-    axes.axvspan(left if lower_is_better else right, change.limit, color=_GOOD, linewidth=0)
-    axes.axvline(0, color=_BASELINE, linewidth=1)
-    axes.axvline(change.limit, color=_INK, linewidth=1, linestyle="--")
-    axes.plot([low, high], [0, 0], color=_CANDIDATE, linewidth=2, marker="|", markersize=11)
-    axes.plot([change.value], [0], "o", color=_CANDIDATE, markersize=5)
-    names = {0.0: "no change", change.limit: f"limit {show(change.limit, change.unit)}"}
-    if 0 < abs(change.limit) < margin * 1.2:
-        del names[0.0]
-    for place, name in names.items():
-        axes.text(place, 1.08, name, ha="center", transform=axes.get_xaxis_transform())
-    axes.set(xlim=(left, right), yticks=[])
-    axes.spines["left"].set_visible(False)
-    axes.grid(False)
-    _in_units(axes.xaxis, change.unit)
+def _from_zero(axes: Axes, unit: Unit, ticks: int = 5) -> None:
+    axes.set_ylim(0, axes.dataLim.ymax * 1.12 if axes.dataLim.ymax > 0 else 1)
+    _in_units(axes.yaxis, unit, ticks)
 
 
-@_chart(3.7, 2.3)
-def each_run(axes: Axes, result: Result) -> None:
-    for runs, colour in [(result.baseline_runs, _BASELINE), (result.runs, _CANDIDATE)]:
-        axes.plot(range(1, len(runs) + 1), np.array(runs, float), "o-", color=colour, linewidth=1)
-    axes.set(xlabel="pair", ylim=(0, axes.dataLim.ymax * 1.1 if axes.dataLim.ymax > 0 else 1))
+def _legend(axes: Axes, say: Say, names: Sequence[str], columns: int = 2) -> None:
+    """The first lines take the names, which are set last since Matplotlib hides some."""
+    blanks = ["name"] * len(names)
+    where = {"loc": "lower left", "bbox_to_anchor": (0, 1.03), "ncols": columns}
+    texts: list[Text] = axes.legend(axes.lines[: len(names)], blanks, **where).get_texts()
+    for text, name in zip(texts, names, strict=True):
+        said = " ".join(say(name).split())
+        text.set_text(said[:_LONGEST_NAME] + "…" * (len(said) > _LONGEST_NAME))
+
+
+@_chart(3.7, 2.2)
+def each_run(axes: Axes, say: Say, result: Result) -> None:
+    for runs, colour in zip([result.baseline_runs, result.runs], _ARMS, strict=False):
+        axes.plot(range(1, len(runs) + 1), np.array(runs, float), "o-", color=colour)
+    axes.set_xlabel(say(Phrase("Pair")))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _in_units(axes.yaxis, result.unit)
-    _legend(axes, [result.baseline or "", result.arm or ""])
+    _from_zero(axes, result.unit)
+    _legend(axes, say, [result.baseline or "", result.arm or ""])
 
 
-@_chart(3.7, 2.3)
-def distribution(axes: Axes, timings: Mapping[str, Distribution]) -> None:
+@_chart(3.7, 2.2)
+def distribution(axes: Axes, say: Say, timings: Mapping[str, Distribution]) -> None:
     """Failed requests never arrive, so their arm's line stops short of 100%."""
     shares = np.linspace(0, 1, _MOST_POINTS)
-    for found, colour in zip(timings.values(), [_BASELINE, _CANDIDATE], strict=True):
+    for found, colour in zip(timings.values(), _ARMS[len(timings) == 1 :], strict=False):
         weights = np.ones(len(found.values)) if found.weights is None else found.weights
         order = np.argsort(found.values)
         ranks = np.searchsorted(weights[order].cumsum(), shares * found.count)
         axes.plot(found.values[order][ranks], shares, color=colour)
-    axes.set(xlabel="time to first token", ylabel="share of requests", ylim=(0, 1.02))
+    axes.set(ylabel=say(Phrase("share of requests")), ylim=(0, 1.02))
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
     _in_units(axes.xaxis, Unit.SECONDS)
-    _in_units(axes.yaxis, Unit.FRACTION)
-    _legend(axes, list(timings))
+    _in_units(axes.yaxis, Unit.FRACTION, 5)
+    _legend(axes, say, list(timings))
 
 
-@_chart(3.7, 2.0)
-def over_time(axes: Axes, times: Floats, values: Floats, unit: Unit) -> None:
-    shown = np.where(np.isfinite(values), values, np.nan)
-    axes.plot(times, shown, "o-", color=_CANDIDATE, linewidth=1, markersize=3)
-    axes.set(xlabel="time into the soak", ylim=(0, np.nanmax([*shown, 1e-3]) * 1.2))
+@_chart(3.7, 2.2)
+def cold_and_warm(
+    axes: Axes, say: Say, levels: Sequence[str], medians: Mapping[str, tuple[Floats, Floats]]
+) -> None:
+    names, places = [], np.arange(len(levels))
+    for (arm, (cold, warm)), colour in zip(medians.items(), _ARMS, strict=False):
+        axes.plot(places, cold, "o-", color=colour)
+        axes.plot(places, warm, "s--", color=colour, markerfacecolor="none", markersize=6)
+        names += [Phrase("cold: {arm}", arm=arm), Phrase("warm: {arm}", arm=arm)]
+    axes.set(xticks=places, xticklabels=levels, xlim=(-0.5, len(levels) - 0.5))
+    _from_zero(axes, Unit.SECONDS)
+    _legend(axes, say, names)
+
+
+@_chart(3.7, 2.2)
+def load_curve(axes: Axes, say: Say, levels: Sequence[str], curves: Mapping[str, Floats]) -> None:
+    """A curve has a throughput and a median time to first token for each level."""
+    for points, colour in zip(curves.values(), _ARMS, strict=False):
+        axes.plot(*points.T, "o-", color=colour)
+        for level, point in zip(levels, points, strict=True):
+            above = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
+            axes.annotate(level, tuple(point), color=colour, size=7, **above)
+    axes.set(xlabel=say(term("output tokens a second")), ylabel="ttft.p50")
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(
-        FuncFormatter(lambda at, _: show(at, Unit.SECONDS) if at else "0")
-    )
-    _in_units(axes.yaxis, unit)
+    _from_zero(axes, Unit.SECONDS)
+    _legend(axes, say, list(curves))
+
+
+@_chart(3.7, 1.9)
+def over_time(axes: Axes, say: Say, times: Floats, values: Floats, unit: Unit) -> None:
+    shown = np.where(np.isfinite(values), values, np.nan)
+    axes.plot(times, shown, "o-", color=_ARMS[1], markersize=2.5)
+    axes.set_xlabel(say(Phrase("time into the soak")))
+    _clock(axes, max(times.max() * 1.03, 1e-3))
+    _from_zero(axes, unit)
+
+
+@_chart(7.6, 2.0)
+def timeline(top: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:
+    panels = {
+        title: lines
+        for title, names in PANELS.items()
+        if (lines := {name: it for name in names if (it := found.fleet(name)) is not None})
+    }
+    figure = top.figure
+    assert isinstance(figure, Figure)
+    figure.set_figheight(2.0 + 0.95 * len(panels))
+    grid = figure.add_gridspec(1 + len(panels), height_ratios=[2.2] + [1] * len(panels))
+    top.set_subplotspec(grid[0])
+    _requests(top, say, found, arms)
+    for row, (title, lines) in enumerate(panels.items(), 1):
+        axes = figure.add_subplot(grid[row], ylabel=say(title))
+        for values, colour in zip(lines.values(), _SIGNALS, strict=False):
+            axes.plot(found.times, values, color=colour, linewidth=1, drawstyle="steps-mid")
+        _from_zero(axes, signal(next(iter(lines))).unit, 3)
+        _legend(axes, say, list(lines), 4)
+    for axes in figure.axes:
+        _clock(axes, found.seconds)
+        axes.tick_params(labelbottom=axes is figure.axes[-1])
+    figure.align_ylabels()
+
+
+def _requests(axes: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:
+    requests = found.requests()
+    names = list(requests.dots)
+    for arm, dots in requests.dots.items():
+        colour = _ARMS[arms.index(arm) % len(_ARMS)]
+        axes.plot(*dots.T, "o", color=colour, markersize=3, markeredgewidth=0)
+    if requests.slowest is not None:
+        axes.plot(found.times, requests.slowest, "_", color=_INK, markersize=2.5)
+        names.append(Phrase("slowest (dots: a sample)"))
+    if len(requests.failures):
+        edge = {"transform": axes.get_xaxis_transform(), "clip_on": False}
+        axes.plot(requests.failures, [0.98] * len(requests.failures), "x", color=_FAIL, **edge)
+        names.append(Phrase("failed requests"))
+    axes.set_ylabel("ttft")
+    _from_zero(axes, Unit.SECONDS)
+    _legend(axes, say, names, 5)

@@ -8,80 +8,120 @@ from seatrial.evidence.telemetry import Sample
 from seatrial.judge import audit, telemetry
 from seatrial.judge.audit import accelerators
 from seatrial.metrics.telemetry import signal
+from seatrial.phrase import Phrase, listed, sentences, term
 from seatrial.units import Unit, show
 
-_WORDS = {"fail": "Failed", "warn": "Warning", "unchecked": "Not checked"}
+_WORDS = {"fail": Phrase("Failed"), "warn": Phrase("Warning"), "unchecked": Phrase("Not checked")}
 
 
 def page(host: Host, samples: Iterable[Sample], meter_covers: str | None) -> dict[str, object]:
-    """What host.html.jinja needs."""
+    """What the sections on hardware and telemetry need."""
     summary = telemetry.summarise(samples)
     energy = [
         (
             source,
-            meter_covers if name == "meter.power" else signal(name).meaning,
+            meter_covers if name == "meter.power" else term(signal(name).meaning),
             joules,
             min(summary.figures[source, name].seconds / summary.seconds, 1),
         )
         for (source, name), joules in summary.energy().items()
     ]
-    return {"sections": sections(host), "telemetry": summary, "energy": energy, "signal": signal}
+    return {
+        "sections": _inventory(host),
+        "findings": list(_findings(host)),
+        "telemetry": summary,
+        "energy": energy,
+        "signal": signal,
+    }
 
 
 def sections(host: Host) -> dict[str, list[str]]:
     """Headings and their lines. What was not read, or is not there, has none."""
+    findings = [f"{word} ({rules}): {said}" for _, word, rules, said in _findings(host)]
+    return _inventory(host) | ({"Audit": findings} if findings else {})
+
+
+def _inventory(host: Host) -> dict[str, list[str]]:
     found: dict[str, Iterable[str]] = {
-        "Host": _machine(host),
-        "Accelerators": map(_card, host.accelerators or []),
-        "Between cards": _between(host),
+        Phrase("Host"): _machine(host),
+        Phrase("Accelerators"): map(_card, host.accelerators or []),
+        Phrase("Between cards"): _between(host),
         "PCIe": map(_link, host.links or []),
-        "Network": (
-            _line(it.name, _state(it.up), _bits(it.speed), _if(it.mtu, "MTU {}"), it.address)
-            + _if(it.pfc, ", PFC on {}")
+        Phrase("Network"): (
+            _line(
+                it.name,
+                _state(it.up),
+                _bits(it.speed),
+                _if(it.mtu, "MTU {}"),
+                it.address,
+                _known(Phrase("PFC on {it}", it=it.pfc)),
+            )
             for it in host.nics or []
         ),
         "RDMA": (
-            _line(it.name, _state(it.up), _bits(it.speed), it.link_layer, it.nic)
-            + _if(it.firmware, ", firmware {}")
+            _line(
+                it.name,
+                _state(it.up),
+                _bits(it.speed),
+                it.link_layer,
+                it.nic,
+                _firmware(it.firmware),
+            )
             for it in host.rdma or []
         ),
         "NVMe": (
-            _line(it.name, it.model, _amount(it.capacity, Unit.BYTES), it.transport, it.address)
-            + _if(it.state, ", {}")
-            + _if(it.firmware, ", firmware {}")
-            + _if(it.wear, ", {:.0%} worn")
+            _line(
+                it.name,
+                it.model,
+                _amount(it.capacity, Unit.BYTES),
+                it.transport,
+                it.address,
+                it.state,
+                _firmware(it.firmware),
+                _known(Phrase("{it} worn", it=_if(it.wear, "{:.0%}"))),
+            )
             for it in host.drives or []
         ),
-        "RAID and multipath": (
+        Phrase("RAID and multipath"): (
             _line(it.name, it.raid, *it.members) for it in host.disks or [] if it.members
         ),
-        "GPUDirect Storage": [_line("Drivers", *host.gds.supported)] if host.gds else [],
-        "Paths": (_line(path, backing) for path, backing in host.paths.items()),
-        "Versions": [", ".join(map(" ".join, host.versions.items()))] if host.versions else [],
-        "Audit": _findings(host),
+        "GPUDirect Storage": [_line(Phrase("Drivers"), *host.gds.supported)] if host.gds else [],
+        Phrase("Paths"): (_line(path, backing) for path, backing in host.paths.items()),
+        Phrase("Versions"): [", ".join(map(" ".join, host.versions.items()))]
+        if host.versions
+        else [],
     }
     return {heading: lines for heading, each in found.items() if (lines := list(each))}
 
 
 def _machine(host: Host) -> Iterator[str]:
     if host.name:
-        cores = f"{host.cpu_count} cores of {host.cpu_model}"
-        yield _line(host.name, cores, f"{show(host.memory, Unit.BYTES)} of memory", host.system)
+        cores = Phrase("{count} cores of {model}", count=host.cpu_count, model=host.cpu_model)
+        yield _line(
+            host.name,
+            cores,
+            Phrase("{size} of memory", size=show(host.memory, Unit.BYTES)),
+            host.system,
+        )
     for node, cores in (host.numa or {}).items():
-        yield f"NUMA node {node}: cores {cores}"
+        yield Phrase("NUMA node {node}: cores {cores}", node=node, cores=cores)
 
 
 def _card(card: Accelerator) -> str:
-    memory = f"{show(card.memory, Unit.BYTES)} {card.memory_type or 'memory'}"
+    memory = Phrase(
+        "{size} {kind}",
+        size=show(card.memory, Unit.BYTES),
+        kind=card.memory_type or Phrase("memory"),
+    )
     return _line(
         f"{card.vendor} {card.id}",
-        card.model or "unknown model",
+        card.model or Phrase("unknown model"),
         memory,
         card.address,
-        _if(card.driver, "driver {}"),
-        _if(card.firmware, "firmware {}"),
-        _if(card.health, "health {}"),
-        _if(card.use, "{:.0%} busy"),
+        _known(Phrase("driver {it}", it=card.driver)),
+        _firmware(card.firmware),
+        _known(Phrase("health {it}", it=card.health)),
+        _known(Phrase("{it} busy", it=_if(card.use, "{:.0%}"))),
         _amount(card.power, Unit.WATTS),
         _amount(card.temperature, Unit.CELSIUS),
     )
@@ -90,36 +130,54 @@ def _card(card: Accelerator) -> str:
 def _between(host: Host) -> Iterator[str]:
     for card, row in (host.topology or {}).items():
         if row:
-            yield _line(card, *(f"{n} by {kind}" for kind, n in Counter(row.values()).items()))
+            yield _line(
+                card,
+                *(
+                    Phrase("{count} by {kind}", count=n, kind=kind)
+                    for kind, n in Counter(row.values()).items()
+                ),
+            )
     for card, count in accelerators.working_links(host).items():
-        yield f"{card}: {count} links up"
+        yield Phrase("{card}: {count} links up", card=card, count=count)
 
 
 def _link(link: PcieLink) -> str:
     return _line(
         link.address,
-        link.role,
-        _if(link.width, f"x{{}} of {link.max_width}"),
-        _if(link.speed, f"{{:g}} GT/s of {link.max_speed or 0:g}") if link.max_speed else None,
-        _if(link.numa, "NUMA node {}"),
-        _if(" > ".join(link.above) or None, "under {}"),
+        term(link.role),
+        _known(Phrase("x{it} of {most}", it=link.width, most=link.max_width)),
+        _known(
+            Phrase(
+                "{it} GT/s of {most}", it=_if(link.speed, "{:g}"), most=_if(link.max_speed, "{:g}")
+            )
+        ),
+        _known(Phrase("NUMA node {it}", it=link.numa)),
+        _known(Phrase("under {it}", it=" > ".join(link.above) or None)),
     )
 
 
-def _findings(host: Host) -> Iterator[str]:
+def _findings(host: Host) -> Iterator[tuple[str, str, str, str]]:
     rules: dict[tuple[str, str, str], list[str]] = {}
     for it in audit.findings(host):
         rules.setdefault((it.status, it.evidence, it.fix), []).append(it.rule)
     for (status, evidence, fix), names in rules.items():
-        yield f"{_WORDS[status]} ({', '.join(names)}): {evidence} {fix}".strip()
+        yield status, _WORDS[status], ", ".join(names), sentences(evidence, fix)
 
 
 def _line(name: str, *facts: str | None) -> str:
-    return f"{name}: {', '.join(filter(None, facts))}"
+    return Phrase(": ").join([name, listed(filter(None, facts))])
 
 
-def _if(value: object, form: str) -> str:
-    return "" if value is None else form.format(value)
+def _known(fact: Phrase) -> str | None:
+    return None if None in fact.values.values() else fact
+
+
+def _firmware(version: str | None) -> str | None:
+    return _known(Phrase("firmware {it}", it=version))
+
+
+def _if(value: object, form: str) -> str | None:
+    return None if value is None else form.format(value)
 
 
 def _amount(value: float | None, unit: Unit) -> str | None:
@@ -131,4 +189,4 @@ def _bits(speed: float | None) -> str | None:
 
 
 def _state(up: bool | None) -> str | None:
-    return None if up is None else "up" if up else "down"
+    return None if up is None else Phrase("up") if up else Phrase("down")

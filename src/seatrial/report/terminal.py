@@ -8,6 +8,7 @@ from rich.text import Text
 
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.report import wording
+from seatrial.report.language import say
 
 _STYLES = {"pass": "green", "fail": "red", "inconclusive": "yellow", "invalid": "magenta"}
 
@@ -18,20 +19,21 @@ def render(verdict: TrialVerdict) -> Group:
     table.add_column("Measured", overflow="fold")
     table.add_column("Verdict", no_wrap=True)
     for gate in verdict.gates:
-        table.add_row(Text(gate.name), "", _word(gate.verdict or "not run"), style="bold")
+        table.add_row(Text(say(gate.name)), "", _word(gate.verdict or "not run"), style="bold")
         for result in gate.results:
-            measured = Text(wording.measured(result))
+            measured = Text(say(wording.measured(result)))
             if result.detail:
-                measured.append(f"\n{result.detail}", "dim")
-            name = Padding(Text(wording.criterion(result)), (0, 0, 0, 2))
+                measured.append(f"\n{say(result.detail)}", "dim")
+            name = Padding(Text(say(wording.criterion(result))), (0, 0, 0, 2))
             table.add_row(name, measured, _word(wording.standing(gate, result)))
     labels = "".join(f" ({label})" for label in verdict.labels)
     return Group(
         table,
-        *(Text(f"Note: {caveat}", "dim") for caveat in wording.caveats(verdict)),
+        *(Text(f"Advice: {say(wording.advice(it))}") for it in verdict.advice.findings[:1]),
+        *(Text(f"Note: {say(caveat)}", "dim") for caveat in wording.caveats(verdict)),
         Text.assemble(
             (verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"),
-            f"{labels}: {verdict.name}. {wording.headline(verdict)}",
+            say(f"{labels}: {verdict.name}. {wording.headline(verdict)}"),
         ),
     )
 

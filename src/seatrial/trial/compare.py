@@ -85,9 +85,13 @@ def compare(given: list[str], require: list[str], arms: list[str]) -> TrialVerdi
     )
 
 
-def _named_runs(given: list[str]) -> list[ImportedRun]:
+def named_files(given: list[str]) -> list[tuple[str, Path]]:
     named = [("", it) if Path(it).exists() else it.partition("=")[::2] for it in given]
-    files = [(arm, Path(path)) if path else ("", Path(arm)) for arm, path in named]
+    return [(arm, Path(path)) if path else ("", Path(arm)) for arm, path in named]
+
+
+def _named_runs(given: list[str]) -> list[ImportedRun]:
+    files = named_files(given)
     if len({(arm, path.resolve()) for arm, path in files}) < len(files):
         raise BadInput("A file is given twice, and would count as two runs with no noise.")
     runs, paths = [], {path for _, path in files}

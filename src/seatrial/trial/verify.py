@@ -10,11 +10,12 @@ import msgspec
 
 from seatrial.errors import BadInput, explain
 from seatrial.evidence import rundir, signature
-from seatrial.evidence.records import FORMAT
+from seatrial.evidence.records import FORMAT, Evidence
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.judge import trial
 from seatrial.phrase import plain
 from seatrial.report import html
+from seatrial.report.document import Report
 
 # A later release may word the same finding better. What `verify` prints is recomputed.
 _PROSE = {"detail", "caveats", "history", "meaning"}
@@ -70,8 +71,15 @@ def verify(folder: Path, signers: Sequence[str] = (), of_plan: Sequence[str] = (
             faults.append(f"{name} does not follow from the records: {difference}.")
     if faults:
         return Verification(seal, faults)
-    redrawn = html.render(evidence, verdict, seal.signers[0], approved, with_charts=False)
+    redrawn = html.render(sealed(evidence, verdict, seal.signers[0], approved), with_charts=False)
     return Verification(seal, [], verdict, approved, html.without_charts(page) == redrawn)
+
+
+def sealed(
+    evidence: Evidence, verdict: TrialVerdict, signer: str, of_plan: Sequence[str]
+) -> Report:
+    """The report as a trial leaves it, before anyone else has signed."""
+    return Report(verdict, evidence, evidence.plan.language, [signer], of_plan, sealed=True)
 
 
 def plan_signers(folder: Path) -> list[str]:
