@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from seatrial.evidence.advice import Advice
+from seatrial.evidence.cost import Account
 from seatrial.units import Unit
 
 Verdict = Literal["pass", "inconclusive", "fail", "invalid"]
@@ -85,3 +87,5 @@ class TrialVerdict(Struct, kw_only=True):
     """Faults of the trial as a whole, such as a change that could not be reverted."""
     metrics: dict[str, float]
     gates: list[GateVerdict]
+    cost: Account = field(default_factory=Account)
+    advice: Advice = field(default_factory=Advice)

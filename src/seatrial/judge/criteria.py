@@ -13,6 +13,8 @@ from seatrial.judge import samples, statistics
 from seatrial.judge.samples import Load, Sample, Tally
 from seatrial.judge.statistics import Interval
 from seatrial.metrics import LOAD
+from seatrial.metrics.cost import COST
+from seatrial.phrase import Phrase, sentences
 from seatrial.plan.criteria import OPERATORS
 from seatrial.plan.targets import Target
 from seatrial.units import Unit, show
@@ -20,6 +22,10 @@ from seatrial.units import Unit, show
 MOST_BLOCKS = 12
 FAR_WORSE = 1.25
 TOO_SHORT = "Too short to judge"
+POWER_NEEDED = Phrase(
+    "Power must be read three times within a run, and for 90% of it, on every node. "
+    "A BMC or a meter is read every 5 s, so make a run last 20 s or more."
+)
 
 
 def unjudged(target: Target, verdict: Verdict, detail: str, value: float = math.nan) -> Result:
@@ -46,10 +52,16 @@ def as_it_stands(target: Target, sample: Sample) -> Result:
         value, target.limit.amount
     )
     result = unjudged(
-        target, "pass" if holds else "fail", "Requests failed." * math.isinf(value), value
+        target, "pass" if holds else "fail", _no_value(target) if math.isinf(value) else "", value
     )
     result.limit = target.limit.amount
     return result
+
+
+def _no_value(target: Target) -> Phrase:
+    if target.metric.unit is Unit.MONEY:
+        return Phrase("No request succeeded within the SLO.")
+    return Phrase("Requests failed.")
 
 
 def _matches(target: Target, texts: list[str]) -> Result:
@@ -80,12 +92,14 @@ def against_limit(target: Target, runs: Sequence[Sample]) -> Result:
     elif not np.isfinite(values).all():
         result.verdict = "fail" if np.isinf(values).any() else "invalid"
     elif len(values) < 2:
-        result.verdict, result.detail = "inconclusive", "One run says nothing of the noise."
+        result.verdict, result.detail = "inconclusive", Phrase("One run says nothing of the noise.")
     else:
         mean = statistics.mean(values)
         result.verdict = side(mean, target.criterion.operator, target.limit.amount)
-        result.detail = (
-            f"90% interval {show(mean.low, metric.unit)} to {show(mean.high, metric.unit)}."
+        result.detail = Phrase(
+            "90% interval {low} to {high}.",
+            low=show(mean.low, metric.unit),
+            high=show(mean.high, metric.unit),
         )
     return needs_a_tail(result, target, runs)
 
@@ -107,10 +121,15 @@ def _tail(target: Target, runs: Sequence[Load]) -> tuple[Verdict, str]:
     if verdict != "fail" and (shortfall := too_few(runs, allowed)):
         return "inconclusive", shortfall
     if verdict == "pass" and misses.any() and len(groups) < 2:
-        return "inconclusive", "One run says nothing of how slow requests bunch."
-    return verdict, (
-        f"{misses.sum():,.0f} of {totals.sum():,.0f} missed the limit. The true share is "
-        f"{_percent(share.low)} to {_percent(share.high)}, and {_percent(allowed)} is allowed."
+        return "inconclusive", Phrase("One run says nothing of how slow requests bunch.")
+    return verdict, Phrase(
+        "{misses:,.0f} of {total:,.0f} missed the limit. The true share is "
+        "{low} to {high}, and {allowed} is allowed.",
+        misses=misses.sum(),
+        total=totals.sum(),
+        low=_percent(share.low),
+        high=_percent(share.high),
+        allowed=_percent(allowed),
     )
 
 
@@ -122,7 +141,11 @@ def too_few(runs: Sequence[Sample], tail: float) -> str | None:
     )
     count = ok.sum() + np.nansum(failed)  # Unknown where a summary does not say.
     if count < (fewest := statistics.requests_to_bound(tail)):
-        return f"{TOO_SHORT}: this needs {fewest} requests, and had {count:.0f}."
+        return Phrase(
+            "Too short to judge: this needs {fewest} requests, and had {count:.0f}.",
+            fewest=fewest,
+            count=count,
+        )
     return None
 
 
@@ -136,7 +159,7 @@ def needs_a_tail(result: Result, target: Target, runs: Sequence[Sample]) -> Resu
         and quantile >= 0.9
         and (shortfall := too_few(runs, 1 - quantile))
     ):
-        result.verdict, result.detail = "inconclusive", f"{result.detail} {shortfall}"
+        result.verdict, result.detail = "inconclusive", sentences(result.detail, shortfall)
     return result
 
 
@@ -147,11 +170,18 @@ def between_arms(target: Target, before: Sequence[Sample], after: Sequence[Sampl
     if np.isnan(old).any() or np.isnan(new).any():
         result = unread(target)
     elif np.isinf(old).any():
-        result = unjudged(target, "invalid", "Requests failed in the baseline, so it has no value.")
+        detail = Phrase("Requests failed in the baseline, so it has no value.")
+        if target.metric.unit is Unit.MONEY:
+            detail = Phrase("No request met the SLO in a run of the baseline, so it has no value.")
+        result = unjudged(target, "invalid", detail)
     elif np.isinf(new).any() or (relative and not lower and not new.all()):
-        result = unjudged(target, "fail", "Requests failed in the candidate.")
+        detail = Phrase("Requests failed in the candidate.")
+        if target.metric.unit is Unit.MONEY:
+            detail = Phrase("No request met the SLO in a run of the candidate.")
+        result = unjudged(target, "fail", detail)
     elif relative and not (old.all() and new.all()):
-        result = unjudged(target, "invalid", "A run gave zero, so there is no ratio. Use a unit.")
+        detail = Phrase("A run gave zero, so there is no ratio. Use a unit.")
+        result = unjudged(target, "invalid", detail)
     else:
         result = needs_a_tail(_paired(target, old, new), target, after)
         if len(old) > 1 and old.all() and new.all():
@@ -173,24 +203,29 @@ def _paired(target: Target, old: Floats, new: Floats) -> Result:
     result = unjudged(target, verdict, "", centres[1])
     result.baseline_value = centres[0]
     result.change = estimate(interval, allowed, None if relative else target.metric.unit)
-    result.detail = describe(result.change)
+    remark = ""
     tolerated = old * (1 + allowed) if relative else old + allowed
     if lower:
         far_worse = new > FAR_WORSE * np.maximum(old, tolerated)
     else:
         far_worse = new < np.minimum(old, tolerated) / FAR_WORSE
     if len(changes) < 2:
-        result.detail += " One pair says nothing of the noise."
+        remark = Phrase("One pair says nothing of the noise.")
     elif verdict == "inconclusive":
         needed = statistics.samples_to_decide(changes, limit)
-        result.detail += (
-            f" About {needed} pairs would decide."
+        remark = (
+            Phrase("About {pairs} pairs would decide.", pairs=needed)
             if needed
-            else f" It is too near the limit for {statistics.MAX_PAIRS} pairs to decide."
+            else Phrase(
+                "It is too near the limit for {pairs} pairs to decide.", pairs=statistics.MAX_PAIRS
+            )
         )
     elif verdict == "pass" and far_worse.any():
         result.verdict = "inconclusive"
-        result.detail += f" But in pair {far_worse.argmax() + 1} the candidate was far worse."
+        remark = Phrase(
+            "But in pair {pair} the candidate was far worse.", pair=far_worse.argmax() + 1
+        )
+    result.detail = sentences(describe(result.change), remark)
     return result
 
 
@@ -232,12 +267,20 @@ def describe(change: Estimate) -> str:
         return f"{'−' if value < 0 else '+'}{show(abs(value), change.unit)}"
 
     if change.low is None or change.high is None:
-        return f"{signed(change.value)}."
-    return f"{signed(change.value)} (90% interval {signed(change.low)} to {signed(change.high)})."
+        return Phrase("{change}.", change=signed(change.value))
+    return Phrase(
+        "{change} (90% interval {low} to {high}).",
+        change=signed(change.value),
+        low=signed(change.low),
+        high=signed(change.high),
+    )
 
 
 def unread(target: Target) -> Result:
-    return unjudged(target, "invalid", f"{target.name} could not be read, and unknown is no pass.")
+    detail = Phrase("{metric} could not be read, and unknown is no pass.", metric=target.name)
+    if target.metric in COST:
+        detail = sentences(detail, POWER_NEEDED)
+    return unjudged(target, "invalid", detail)
 
 
 def values_of(target: Target, runs: Sequence[Sample]) -> Floats:

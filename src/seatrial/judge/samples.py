@@ -9,14 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from seatrial.evidence.requests import Floats, column, succeeded
-from seatrial.judge import distribution
+from seatrial.judge import costing, distribution
+from seatrial.judge.costing import Rates
 from seatrial.judge.distribution import Distribution
+from seatrial.judge.readings import Reading
 from seatrial.metrics import LOAD, Metric
+from seatrial.metrics.cost import COST
 from seatrial.plan.workloads import Slo
 
 LAG_SECONDS = 0.005
 SHORTEST_INPUT = 0.95
 _MOST_ERRORS = 20
+_MOSTLY_COMPUTED = 0.9
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +36,11 @@ class Load:
     stall: float = 0.0
     at: float = 0.0
     """Its middle, on the trial's clock."""
+    pace: float = math.inf
+    """Seconds an input token, in the quickest prefill that had next to nothing from a cache."""
+    read: dict[str, Reading] = field(default_factory=dict)
+    """Telemetry, by signal."""
+    rates: Rates = field(default_factory=Rates)
 
 
 @dataclass(frozen=True)
@@ -53,7 +62,7 @@ def of_requests(
     read = {
         name: column(requests, name)
         for name in requests.column_names
-        if name not in ("index", "sent", "gaps", "error")
+        if name not in ("index", "gaps", "error")
     }
     paced = ok & (read["streamed"] > 0) & ~(read["output_tokens"] <= 1)
     steps = np.where(paced, read["output_tokens"] - 1, 1)
@@ -77,10 +86,18 @@ def of_requests(
     for name, limit in slo.model_dump(exclude_none=True).items() if slo else []:
         good &= each[name] <= limit
     done = {name: values[ok] for name, values in read.items()}
+    # A server that counts no hits can have had none where there was nothing to reuse.
+    cached = np.where(
+        np.isnan(done["cached_tokens"]) & (done["reusable"] == 0), 0, done["cached_tokens"]
+    )
+    computed = done["input_tokens"] - cached
+    fresh = (computed > _MOSTLY_COMPUTED * done["input_tokens"]) & (done["streamed"] > 0)
     totals = {
         "ok": ok.sum(),
         "failed": len(ok) - ok.sum(),
         "good": good.sum() if slo else math.nan,
+        "served": good.sum(),
+        "served_tokens": read["output_tokens"][good].sum(),
         "retried": read["retries"].sum(),
         "send_lag": read["send_lag"].sum(),
         **{name: done[name].sum() for name in ("input_tokens", "output_tokens", "cached_tokens")},
@@ -88,6 +105,10 @@ def of_requests(
         "short_inputs": (done["input_tokens"] < SHORTEST_INPUT * done["asked_input"]).sum(),
         "known_cached": np.nansum(done["cached_tokens"]),
         "unearned_hits": np.fmax(done["cached_tokens"] - done["reusable"], 0).sum(),
+        **{name: done[name].sum() for name in ("reusable", "ttft", "ttft_lag", "streamed")},
+        "computed_tokens": computed.sum(),
+        "waiting": _any_of(done["sent"], done["ttft"]),
+        "active": _any_of(done["sent"], done["latency"]),
     }
     return Load(
         {name: float(total) for name, total in totals.items()},
@@ -101,7 +122,15 @@ def of_requests(
         seconds,
         stall,
         at,
+        float(np.fmin.reduce(done["ttft"][fresh] / computed[fresh], initial=np.inf)),
     )
+
+
+def _any_of(starts: Floats, lengths: Floats) -> float:
+    """The time for which at least one of these stretches lasted."""
+    order = np.argsort(starts, kind="stable")
+    ends = np.maximum.accumulate((starts + lengths)[order])
+    return float((ends - np.maximum(starts[order], np.append(-np.inf, ends)[:-1])).sum())
 
 
 def _gaps(requests: pa.Table, ok: np.ndarray, lag: Floats) -> tuple[Floats, Floats]:
@@ -136,6 +165,12 @@ def merge(loads: Sequence[Load]) -> Load:
         sum(it.seconds for it in loads),
         max(it.stall for it in loads),
         sum(it.at for it in loads) / len(loads),
+        min(it.pace for it in loads),
+        {
+            name: sum((it.read[name] for it in loads if name in it.read), Reading())
+            for name in {n for it in loads for n in it.read}
+        },
+        loads[0].rates,
     )
 
 
@@ -165,6 +200,8 @@ def value(metric: Metric, sample: Sample) -> float:
     if metric.timing:
         return statistic(metric, sample.timings[metric.timing])
     totals, seconds = sample.totals, sample.seconds
+    if metric in COST:
+        return costing.value(metric.name, totals, seconds, sample.read, sample.rates)
     sent = totals["ok"] + totals["failed"]
     top, bottom = {
         "throughput": (totals["output_tokens"], seconds),

@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 
 from seatrial.evidence.records import Evidence, Probed, Record, Run, Turn
 from seatrial.evidence.verdict import Check
-from seatrial.judge import load_validity, samples, storage_validity
+from seatrial.judge import costing, load_validity, readings, samples, storage_validity
 from seatrial.judge.samples import Load, Sample, Tally
+from seatrial.phrase import Phrase
 from seatrial.plan.schema import Plan
 from seatrial.plan.targets import Source
 from seatrial.plan.workloads import Restore, Synthetic
@@ -62,7 +63,11 @@ class Series:
         """One for each round, in order."""
         wanted = (source.phase, source.name, str(source.level), arm)
         runs = (it for it in self.runs if (it.phase, it.workload, it.level, it.turn.arm) == wanted)
-        return list(map(self._with_fill, runs))
+        rates = costing.of_arm(self.plan, arm)
+        return [
+            replace(self._with_fill(run), read=readings.during(self.evidence, run), rates=rates)
+            for run in runs
+        ]
 
     def samples(self, source: Source, arm: str) -> list[Sample]:
         if source.scope == "load":
@@ -98,24 +103,38 @@ class Series:
 
     def _run_checks(self, run: Run) -> Iterator[Check]:
         load, workload = self.load(run), self.plan.workloads[run.workload]
-        who = f'Workload "{run.workload}" on arm "{run.turn.arm}"'
+        who = Phrase(
+            'Workload "{workload}" on arm "{arm}"', workload=run.workload, arm=run.turn.arm
+        )
         if (sent := load.totals["ok"] + load.totals["failed"]) != run.planned or (
             isinstance(workload, Synthetic) and sent < workload.requests
         ):
-            yield Check("Complete", False, f"{who} has {sent:.0f} of {run.planned} requests.")
+            detail = Phrase(
+                "{who} has {sent:.0f} of {planned} requests.",
+                who=who,
+                sent=sent,
+                planned=run.planned,
+            )
+            yield Check("Complete", False, detail)
         yield load_validity.token_counts(who, load)
         if isinstance(workload, Restore) or workload.fresh:
             yield load_validity.fresh_prompts(who, load, workload.api)
         if workload.background and run.phase != "fill":
             ok, failed = run.background or [0, 1]
-            detail = f"{who} ran beside {ok:,} background requests, and {failed:,} more failed."
+            detail = Phrase(
+                "{who} ran beside {ok:,} background requests, and {failed:,} more failed.",
+                who=who,
+                ok=ok,
+                failed=failed,
+            )
             yield Check("The background ran", ok > 0 and failed <= ok / 100, detail)
         if isinstance(workload, Restore) and run.phase == "measure" and load.totals["ok"]:
             yield from self._cold_checks(run, load_validity.SHARED_TOKENS[workload.api])
 
     def _cold_checks(self, run: Run, shared_tokens: int) -> Iterator[Check]:
         if (run.turn, run.workload) not in self._fills:
-            yield Check("Complete", False, f"Run {run.number} woke what was never filled.")
+            detail = Phrase("Run {number} woke what was never filled.", number=run.number)
+            yield Check("Complete", False, detail)
         claimed = self.plan.storage(run.turn.arm)
         for storage in claimed:
             if device := run.wake and run.wake.reads.devices.get(storage.path):

@@ -9,7 +9,7 @@ from seatrial.evidence.verdict import (
     Verdict,
     worst,
 )
-from seatrial.judge import caveats, gates
+from seatrial.judge import advice, caveats, cost, gates
 
 RULES = 1
 """Rises whenever the same records could be judged differently."""
@@ -30,7 +30,7 @@ def judge(evidence: Evidence) -> TrialVerdict:
     for each in judged:
         metrics |= {name: value for name, value in each.metrics.items() if name not in metrics}
     emulated = any(run.server.emulated for run in evidence.of(Run))
-    return TrialVerdict(
+    found = TrialVerdict(
         name=plan.name,
         verdict="invalid" if problems and verdict == "pass" else verdict,
         rules=RULES,
@@ -40,6 +40,10 @@ def judge(evidence: Evidence) -> TrialVerdict:
         metrics=metrics,
         gates=judged,
     )
+    cost.qualify(evidence, found)
+    found.cost, found.advice = cost.account(evidence, found), advice.advise(evidence, found)
+    found.metrics = cost.metrics(found.cost) | metrics
+    return found
 
 
 def goes_on(noise_only: bool, verdict: Verdict | None) -> bool:

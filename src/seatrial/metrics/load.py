@@ -2,6 +2,7 @@
 
 import re
 
+from seatrial.metrics.cost import COST
 from seatrial.metrics.host import HOST
 from seatrial.metrics.metric import Catalogue, Metric
 from seatrial.units import Unit
@@ -47,6 +48,7 @@ LOAD = Timed(
     Metric("requests.failed", Unit.COUNT, "lower", "failed requests", counted=True),
     Metric("requests.retried", Unit.COUNT, "lower", "retries", counted=True),
     Metric("error_rate", Unit.FRACTION, "lower", "share of failures", counted=True),
+    *COST,
 )
 CYCLES = Timed(
     *LOAD.usual,

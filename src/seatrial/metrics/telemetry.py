@@ -45,6 +45,9 @@ SIGNALS = {
     "meter.power": Signal(Unit.WATTS, "whatever the plan's command meters"),
     "engine.running": Signal(Unit.COUNT, "requests running"),
     "engine.waiting": Signal(Unit.COUNT, "requests waiting"),
+    "engine.queue_time": Signal(Unit.COUNT, "seconds queued, a second"),
+    "engine.prefill_time": Signal(Unit.COUNT, "seconds in prefill, a second"),
+    "engine.timed": Signal(Unit.REQUEST_RATE, "requests whose queueing was timed"),
     "engine.kv_use": Signal(Unit.FRACTION, "device KV cache in use", "max"),
     "engine.preemptions": Signal(Unit.RATE, "requests preempted"),
     "engine.input_tokens": Signal(Unit.TOKEN_RATE, "input tokens"),
@@ -57,4 +60,9 @@ SIGNALS = {
 
 def signal(name: str) -> Signal:
     """One that the user keeps from an endpoint has no known unit."""
-    return SIGNALS.get(name) or Signal(Unit.RATE if name.endswith("_total") else Unit.COUNT, name)
+    return SIGNALS.get(name) or Signal(Unit.RATE if counts(name) else Unit.COUNT, name)
+
+
+def counts(name: str) -> bool:
+    """Whether an exporter's metric only rises, and so is recorded as a rate."""
+    return name.endswith(("_total", "_seconds_sum", "_seconds_count"))

@@ -18,6 +18,7 @@ from seatrial.errors import BadInput
 from seatrial.measure import tools
 from seatrial.measure.telemetry.machine import COSTLY, TIMEOUT
 from seatrial.measure.telemetry.source import Raw, Source
+from seatrial.metrics.telemetry import counts
 from seatrial.plan.telemetry import Endpoint, Exporter, Telemetry
 
 _MIB = 1 << 20
@@ -33,6 +34,15 @@ _MAPPINGS: dict[str, dict[str, float]] = {
         "seatrial_requests_running": 1,
     },
     "engine.waiting": {"vllm:num_requests_waiting": 1, "sglang:num_queue_reqs": 1},
+    "engine.queue_time": {
+        "vllm:request_queue_time_seconds_sum": 1,
+        "sglang:queue_time_seconds_sum": 1,
+    },
+    "engine.prefill_time": {"vllm:request_prefill_time_seconds_sum": 1},
+    "engine.timed": {
+        "vllm:request_queue_time_seconds_count": 1,
+        "sglang:queue_time_seconds_count": 1,
+    },
     "engine.kv_use": {
         "vllm:kv_cache_usage_perc": 1,
         "vllm:gpu_cache_usage_perc": 1,
@@ -149,14 +159,14 @@ def prometheus(text: str, keep: list[str]) -> Raw:
                 known = known[:1]
             device = ",".join(f"{it}={labels[it]}" for it in known or sorted(labels))
             devices = series.setdefault(name, {})
-            added = devices.get(device, 0) if name.endswith("_total") else 0
+            added = devices.get(device, 0) if counts(name) else 0
             devices[device] = math.nan if _is_blank(name, value) else added + value
     raw = Raw()
     for signal, names in mappings.items():
         name = next((it for it in names if it in series), "")
         values = {(signal, it): value * names[name] for it, value in series.get(name, {}).items()}
         if all(map(math.isfinite, values.values())):
-            (raw.counters if name.endswith("_total") else raw.gauges).update(values)
+            (raw.counters if counts(name) else raw.gauges).update(values)
     return raw
 
 

@@ -1,0 +1,146 @@
+"""One workload on one arm, with all that the trial knows of the resources under it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from seatrial.evidence.records import Probed, Run
+from seatrial.judge import storage_validity
+from seatrial.judge.measured import Step
+from seatrial.judge.readings import Reading
+from seatrial.judge.samples import Load
+from seatrial.plan.probe import PathProbe
+from seatrial.plan.schema import Plan, Storage
+from seatrial.plan.targets import Source
+
+_FABRICS = {"rdma", "tcp", "fc"}
+_LEAST_SEEN = 0.5  # Of the runs' time. Advice needs less than a verdict does.
+
+
+@dataclass(frozen=True)
+class Case:
+    """What was not measured is NaN."""
+
+    step: Step
+    source: Source
+    arm: str
+    load: Load
+
+    @property
+    def plan(self) -> Plan:
+        return self.step.series.plan
+
+    @property
+    def storage(self) -> list[Storage]:
+        return self.plan.storage(self.arm)
+
+    @cached_property
+    def runs(self) -> list[Run]:
+        wanted = ("measure", self.source.name, str(self.source.level), self.arm)
+        runs = self.step.series.runs
+        return [it for it in runs if (it.phase, it.workload, it.level, it.turn.arm) == wanted]
+
+    @property
+    def engines(self) -> int:
+        urls = self.plan.engine.url if self.plan.engine else []
+        return max(len(urls), len(self.step.series.evidence.environment.nodes), 1)
+
+    @property
+    def token_bytes(self) -> float:
+        return self.runs[0].server.kv_bytes_per_token or self.plan.kv_bytes_per_token or math.nan
+
+    def of_input(self, total: str) -> float:
+        inputs = self.load.totals["input_tokens"]
+        return self.load.totals[total] / inputs if inputs else math.nan
+
+    def mean(self, signal: str) -> float:
+        return self.load.read.get(signal, Reading()).mean(self.load.seconds, _LEAST_SEEN)
+
+    @property
+    def busy(self) -> float:
+        """The cards' use while any request was in flight, since between requests idle is right."""
+        use = self.mean("accelerators.use") * self.load.seconds / self.load.totals["active"]
+        return 1.0 if use > 1 else use
+
+    @cached_property
+    def pace(self) -> float:
+        """Seconds to compute an input token: the arm's best on these prompts, or its baseline's."""
+        series = self.step.series
+        for arm in (self.arm, self.step.arms[0]):
+            runs = (
+                it for it in series.runs if (it.workload, it.turn.arm) == (self.source.name, arm)
+            )
+            if 0 < (best := min((series.load(it).pace for it in runs), default=0)) < math.inf:
+                return best
+        return math.nan
+
+    @property
+    def restored_bytes(self) -> float:
+        cached = self.load.totals["input_tokens"] - self.load.totals["computed_tokens"]
+        return cached and cached * self.token_bytes
+
+    @cached_property
+    def read_bytes(self) -> float:
+        """From the arm's storage. Telemetry counts any reader, so the hits put a bound on it."""
+        if not self.storage or not self.restored_bytes:
+            return 0.0
+        if wakes := [run.wake for run in self.runs if run.wake]:
+            shared = any(storage.any_reader for storage in self.storage)
+            return sum(storage_validity.physical_bytes(it.reads, any_reader=shared) for it in wakes)
+        seen = self.mean("disk.read_bandwidth") * self.load.seconds
+        return min(seen, self.restored_bytes) if seen > 0 and self.restored_bytes > 0 else math.nan
+
+    @cached_property
+    def read_ceiling(self) -> float:
+        """The best that probes read from each of its devices. They must all have been probed."""
+        wakes = (run.wake for run in self.runs if run.wake)
+        devices = {path: it.id for wake in wakes for path, it in wake.reads.devices.items()}
+        best: dict[str, float] = {}
+        for storage in self.storage:
+            speeds = {}
+            for path, probe in self._probes("storage"):
+                cold, arm = probe.result.cold, probe.turn.arm
+                ids = [it.id for it in cold.reads.devices.values()] if cold else []
+                if storage.path in devices:
+                    same = devices[storage.path] in ids
+                else:  # Under another arm, something else may have been mounted there.
+                    same = storage.overlaps(path) and storage in self._whole_plan.storage(arm)
+                for name, speed in probe.result.values.items() if same else []:
+                    if name.endswith("read_bandwidth"):
+                        speeds[speed] = ids[0] if ids else path
+            if not speeds:
+                return math.nan
+            best[speeds[max(speeds)]] = max(speeds)
+        return sum(best.values()) or math.nan
+
+    @property
+    def link_ceiling(self) -> float:
+        """Of the network, where the storage lies across one."""
+        wakes = (run.wake for run in self.runs if run.wake)
+        seen = {it.transport for wake in wakes for it in wake.reads.devices.values()}
+        remote = _FABRICS & (seen | {storage.transport for storage in self.storage})
+        return self._best("network", "bandwidth") if remote else math.nan
+
+    @property
+    def copy_ceiling(self) -> float:
+        """From host memory into all the cards at once. An emulated engine makes no such copy."""
+        each = self._best("accelerator", "host_to_device") * self._best("accelerator", "devices")
+        return math.nan if self.runs[0].server.emulated else each * self.engines
+
+    @property
+    def _whole_plan(self) -> Plan:
+        return self.step.series.evidence.plan
+
+    def _best(self, kind: str, name: str) -> float:
+        found = (probe.result.values.get(name, 0) for _, probe in self._probes(kind))
+        return max(found, default=0) or math.nan
+
+    def _probes(self, kind: str) -> list[tuple[str, Probed]]:
+        """With the path that each was aimed at."""
+        plan, found = self._whole_plan, []
+        settings = {gate.name: getattr(gate, "probes", {}) for gate in plan.gates}
+        for probe in self.step.series.evidence.of(Probed):
+            if (it := settings.get(probe.turn.gate, {}).get(probe.name)) and it.kind == kind:
+                path = plan.probe_path(it, probe.turn.arm) if isinstance(it, PathProbe) else ""
+                found.append((path, probe))
+        return found

@@ -1,0 +1,75 @@
+"""Which layout of storage fits: by reuse, capacity, sharing, and the bandwidth that pays."""
+
+import math
+from collections.abc import Sequence
+
+from seatrial.evidence.advice import Layout
+from seatrial.judge.advice import cache
+from seatrial.judge.advice.bottlenecks import percent
+from seatrial.judge.advice.case import Case
+from seatrial.phrase import Phrase
+from seatrial.plan.workloads import Restore
+from seatrial.units import Unit, show
+
+_WORTH_IT = 2  # Times the bandwidth at which restoring only equals recomputing.
+
+
+def choose(cases: Sequence[Case]) -> Layout:
+    limits = cases[0].plan.advice
+    if not (reused := [it for it in cases if not cache.reuse(it) < limits.least_reuse]):
+        most = percent(max(map(cache.reuse, cases)))
+        return Layout(
+            kind="none",
+            title=Phrase("No KV storage: these workloads have too little reuse"),
+            evidence=[Phrase("At most {share} of input tokens come back.", share=most)],
+        )
+    if any(math.isnan(cache.working_set(it)) for it in reused):
+        return Layout(
+            kind="unknown",
+            title=Phrase("The data cannot tell which layout fits"),
+            evidence=[
+                Phrase('The size of the KV is unknown. Set "kv_bytes_per_token" in the plan.')
+            ],
+        )
+    size = sum({it.source.name: cache.working_set(it) for it in reused}.values())
+    engines = max(it.engines for it in reused)
+    fits, shared = size <= engines * limits.local_capacity, engines > 1
+    evidence: list[str] = [
+        Phrase(
+            "These workloads keep {size} of KV, and a server is taken to hold {room} of NVMe. "
+            "Real traffic may keep far more: size it from a trace with `seatrial size`.",
+            size=show(size, Unit.BYTES),
+            room=show(limits.local_capacity, Unit.BYTES),
+        ),
+        Phrase("{count} engines serve, and one may need what another stored.", count=engines)
+        if shared
+        else Phrase("One engine serves, so nothing need be shared."),
+    ]
+    evens = [it.token_bytes / it.pace for it in reused]
+    if known := all(even > 0 for even in evens):
+        evidence.append(
+            Phrase(
+                "Restoring beats recomputing above {even} an engine, and object storage is taken "
+                "to give {object}.",
+                even=show(max(evens), Unit.BANDWIDTH),
+                object=show(limits.object_bandwidth, Unit.BANDWIDTH),
+            )
+        )
+    if fits and not shared:
+        return Layout(kind="local", title=Phrase("Local NVMe fits"), evidence=evidence)
+    if known and _WORTH_IT * max(evens) <= limits.object_bandwidth:
+        return Layout(
+            kind="object", title=Phrase("Object storage is fast enough"), evidence=evidence
+        )
+    if any(map(_moves, reused)):
+        evidence.append(
+            Phrase("Conversations wake on another engine, where a local copy is no use.")
+        )
+        return Layout(kind="fabric", title=Phrase("An NVMe-oF array fits"), evidence=evidence)
+    title = Phrase("Both fit: local NVMe for what comes back soon, and NVMe-oF behind it")
+    return Layout(kind="both", title=title, evidence=evidence)
+
+
+def _moves(case: Case) -> bool:
+    workload = case.plan.workloads[case.source.name]
+    return isinstance(workload, Restore) and workload.fill_on != workload.wake_on
