@@ -56,4 +56,10 @@ def whole_trial(restore="restore.ttft.p50 improves >= 25%", **more):
     )
     content["engine"]["start"] = content["engine"]["start"].replace("0.022", "0.011")
     content["workloads"]["restore"] |= {"conversations": 4, "concurrency": [1, 2, 4]}
+    content["cost"] = {"currency": "CNY", "electricity": 0, "cards": 8}
+    content["cost"]["card"] = {"price": 150_000, "years": 4}
+    content["cost"]["arms"] = {
+        "recompute": {"price": 1_200_000, "years": 4},
+        "disk": {"price": 400_000, "years": 5},
+    }
     return content

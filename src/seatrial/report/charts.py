@@ -27,7 +27,7 @@ _ARMS = ["#8792a2", "#0b63b5", "#d9822b", "#1a9c8a", "#8a5fc0"]
 _SIGNALS = ["#1a7f74", "#d9822b", "#8a5fc0", "#55606f"]
 # Only the first is measured with. The rest are for the reader's browser to find Chinese in.
 _FONTS = ["DejaVu Sans", "Arial", "PingFang SC", "Microsoft YaHei", "Noto Sans CJK SC"]
-_MOST_POINTS, _LONGEST_NAME = 400, 22
+_MOST_POINTS, _LONGEST_NAME = 400, 24
 _P = ParamSpec("_P")
 Say = Callable[[object], str]
 
@@ -44,14 +44,21 @@ def _chart(
             with matplotlib.rc_context(), warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
                 _style()
-                figure, image = Figure((width, height), layout="constrained"), io.BytesIO()
+                figure, image = Figure((width, height)), io.BytesIO()
                 draw(figure.subplots(), say, *args, **kwargs)
+                _margins(figure)
                 figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
             return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
 
         return render
 
     return decorate
+
+
+def _margins(figure: Figure) -> None:
+    """In inches. A layout engine takes as long as the drawing, and cannot measure Chinese."""
+    width, height = figure.get_size_inches()
+    figure.subplots_adjust(0.72 / width, 0.4 / height, 1 - 0.2 / width, 1 - 0.36 / height)
 
 
 def _style() -> None:
@@ -66,6 +73,7 @@ def _style() -> None:
     matplotlib.rc("xtick", color="#c5ccd6", labelcolor=_SOFT)
     matplotlib.rc("ytick", color="#c5ccd6", labelcolor=_SOFT)
     matplotlib.rc("legend", frameon=False, borderaxespad=0, borderpad=0, handlelength=1.4)
+    matplotlib.rc("legend", columnspacing=1, handletextpad=0.5, labelspacing=0.2)
 
 
 def _in_units(axis: Axis, unit: Unit, ticks: int = 4) -> None:
@@ -76,10 +84,10 @@ def _in_units(axis: Axis, unit: Unit, ticks: int = 4) -> None:
     axis.set_major_formatter(FuncFormatter(label))
 
 
-def _clock(axes: Axes, seconds: float) -> None:
+def _clock(axes: Axes, seconds: float, most: int = 8) -> None:
     """Ticks on whole minutes or hours."""
     scale = 3600 if seconds > 4 * 3600 else 60 if seconds > 480 else 1
-    ticks = MaxNLocator(6, steps=[1, 2, 3, 6, 10]).tick_values(0, seconds / scale) * scale
+    ticks = MaxNLocator(most, steps=[1, 2, 3, 6, 10]).tick_values(0, seconds / scale) * scale
     axes.set_xticks(ticks, [show(it, Unit.SECONDS) if it else "0" for it in ticks])
     axes.set_xlim(0, seconds)
 
@@ -87,19 +95,25 @@ def _clock(axes: Axes, seconds: float) -> None:
 def _from_zero(axes: Axes, unit: Unit, ticks: int = 5) -> None:
     axes.set_ylim(0, axes.dataLim.ymax * 1.12 if axes.dataLim.ymax > 0 else 1)
     _in_units(axes.yaxis, unit, ticks)
+    if unit is Unit.TOKEN_RATE:  # Too long to repeat at every tick.
+        axes.set_ylabel(str(unit))
+        _in_units(axes.yaxis, Unit.COUNT, ticks)
 
 
 def _legend(axes: Axes, say: Say, names: Sequence[str], columns: int = 2) -> None:
     """The first lines take the names, which are set last since Matplotlib hides some."""
     blanks = ["name"] * len(names)
-    where = {"loc": "lower left", "bbox_to_anchor": (0, 1.03), "ncols": columns}
+    # Two long names do not fit side by side, and four need all the width.
+    long, left = max(map(len, names), default=0) > 14, -0.3 * (len(names) > columns)
+    columns = 1 if long and len(names) == columns == 2 else columns
+    where = {"loc": "lower left", "bbox_to_anchor": (left, 1.03), "ncols": columns}
     texts: list[Text] = axes.legend(axes.lines[: len(names)], blanks, **where).get_texts()
     for text, name in zip(texts, names, strict=True):
         said = " ".join(say(name).split())
         text.set_text(said[:_LONGEST_NAME] + "…" * (len(said) > _LONGEST_NAME))
 
 
-@_chart(3.7, 2.2)
+@_chart(3.1, 2.1)
 def each_run(axes: Axes, say: Say, result: Result) -> None:
     for runs, colour in zip([result.baseline_runs, result.runs], _ARMS, strict=False):
         axes.plot(range(1, len(runs) + 1), np.array(runs, float), "o-", color=colour)
@@ -109,7 +123,7 @@ def each_run(axes: Axes, say: Say, result: Result) -> None:
     _legend(axes, say, [result.baseline or "", result.arm or ""])
 
 
-@_chart(3.7, 2.2)
+@_chart(3.1, 2.1)
 def distribution(axes: Axes, say: Say, timings: Mapping[str, Distribution]) -> None:
     """Failed requests never arrive, so their arm's line stops short of 100%."""
     shares = np.linspace(0, 1, _MOST_POINTS)
@@ -119,13 +133,13 @@ def distribution(axes: Axes, say: Say, timings: Mapping[str, Distribution]) -> N
         ranks = np.searchsorted(weights[order].cumsum(), shares * found.count)
         axes.plot(found.values[order][ranks], shares, color=colour)
     axes.set(ylabel=say(Phrase("share of requests")), ylim=(0, 1.02))
-    axes.set_xlim(left=0)
+    axes.set_xlim(0, axes.dataLim.xmax * 1.08 if axes.dataLim.xmax > 0 else 1)
     _in_units(axes.xaxis, Unit.SECONDS)
     _in_units(axes.yaxis, Unit.FRACTION, 5)
     _legend(axes, say, list(timings))
 
 
-@_chart(3.7, 2.2)
+@_chart(3.1, 2.1)
 def cold_and_warm(
     axes: Axes, say: Say, levels: Sequence[str], medians: Mapping[str, tuple[Floats, Floats]]
 ) -> None:
@@ -139,13 +153,13 @@ def cold_and_warm(
     _legend(axes, say, names)
 
 
-@_chart(3.7, 2.2)
+@_chart(3.1, 2.1)
 def load_curve(axes: Axes, say: Say, levels: Sequence[str], curves: Mapping[str, Floats]) -> None:
     """A curve has a throughput and a median time to first token for each level."""
     for points, colour in zip(curves.values(), _ARMS, strict=False):
         axes.plot(*points.T, "o-", color=colour)
         for level, point in zip(levels, points, strict=True):
-            above = {"xytext": (0, 4), "textcoords": "offset points", "ha": "center"}
+            above = {"xytext": (-2, 3), "textcoords": "offset points", "ha": "right"}
             axes.annotate(level, tuple(point), color=colour, size=7, **above)
     axes.set(xlabel=say(term("output tokens a second")), ylabel="ttft.p50")
     axes.set_xlim(left=0)
@@ -153,16 +167,16 @@ def load_curve(axes: Axes, say: Say, levels: Sequence[str], curves: Mapping[str,
     _legend(axes, say, list(curves))
 
 
-@_chart(3.7, 1.9)
+@_chart(3.1, 1.9)
 def over_time(axes: Axes, say: Say, times: Floats, values: Floats, unit: Unit) -> None:
     shown = np.where(np.isfinite(values), values, np.nan)
     axes.plot(times, shown, "o-", color=_ARMS[1], markersize=2.5)
     axes.set_xlabel(say(Phrase("time into the soak")))
-    _clock(axes, max(times.max() * 1.03, 1e-3))
+    _clock(axes, max(times.max() * 1.03, 1e-3), 4)
     _from_zero(axes, unit)
 
 
-@_chart(7.6, 2.0)
+@_chart(9.5, 2.3)
 def timeline(top: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:
     panels = {
         title: lines
@@ -171,8 +185,8 @@ def timeline(top: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:
     }
     figure = top.figure
     assert isinstance(figure, Figure)
-    figure.set_figheight(2.0 + 0.95 * len(panels))
-    grid = figure.add_gridspec(1 + len(panels), height_ratios=[2.2] + [1] * len(panels))
+    figure.set_figheight(2.3 + 1.05 * len(panels))
+    grid = figure.add_gridspec(1 + len(panels), height_ratios=[2.2] + [1] * len(panels), hspace=0.4)
     top.set_subplotspec(grid[0])
     _requests(top, say, found, arms)
     for row, (title, lines) in enumerate(panels.items(), 1):
@@ -184,14 +198,14 @@ def timeline(top: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:
     for axes in figure.axes:
         _clock(axes, found.seconds)
         axes.tick_params(labelbottom=axes is figure.axes[-1])
-    figure.align_ylabels()
+        axes.yaxis.set_label_coords(-0.073, 0.5)
 
 
 def _requests(axes: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:
     requests = found.requests()
     names = list(requests.dots)
     for arm, dots in requests.dots.items():
-        colour = _ARMS[arms.index(arm) % len(_ARMS)]
+        colour = _ARMS[arms.index(arm) % len(_ARMS)] if arm in arms else "#e6cfa8"
         axes.plot(*dots.T, "o", color=colour, markersize=3, markeredgewidth=0)
     if requests.slowest is not None:
         axes.plot(found.times, requests.slowest, "_", color=_INK, markersize=2.5)
@@ -202,4 +216,4 @@ def _requests(axes: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> Non
         names.append(Phrase("failed requests"))
     axes.set_ylabel("ttft")
     _from_zero(axes, Unit.SECONDS)
-    _legend(axes, say, names, 5)
+    _legend(axes, say, names, 8)

@@ -7,16 +7,16 @@ from itertools import islice
 
 import numpy as np
 
-from seatrial.evidence.records import Evidence, Gauged, Run
+from seatrial.evidence.records import Gauged, Run
 from seatrial.evidence.requests import Floats
 from seatrial.evidence.verdict import GateVerdict
-from seatrial.judge import criteria, distribution, samples, storage_validity
+from seatrial.judge import criteria, distribution, measured, samples, storage_validity
 from seatrial.judge.samples import Load, Sample
 from seatrial.judge.series import Series
 from seatrial.metrics import LOAD, Metric
 from seatrial.phrase import Phrase
-from seatrial.plan.schema import CompareGate, Gate, Plan, SoakGate
-from seatrial.plan.targets import Source, sources
+from seatrial.plan.schema import Plan
+from seatrial.plan.targets import Source
 from seatrial.report.document import Report
 from seatrial.report.timeline import Timeline
 from seatrial.units import Unit
@@ -56,50 +56,33 @@ class Section:
 
 
 def sections(report: Report) -> list[Section]:
-    found = [Section(gate) for gate in report.verdict.gates]
-    if evidence := report.evidence:
-        plan = evidence.plan
-        for gate, section in zip(plan.gates, found, strict=True):
-            if section.gate.verdict:
-                _fill(section, gate, list(_steps(evidence, plan, gate, section.gate)))
-                plan = plan.without(section.gate.rejected)
+    found = [Section(gate) for gate in report.verdict.gates if gate.verdict]
+    steps = list(measured.steps(report.evidence, report.verdict)) if report.evidence else []
     for section in found:
+        _fill(section, [step for step in steps if step.judged is section.gate])
         section.add(Phrase("Every pair"), _pairs(section.gate))
-    return [section for section in found if section.gate.verdict]
+    return found
 
 
-def _steps(evidence: Evidence, plan: Plan, gate: Gate, judged: GateVerdict) -> Iterator[Series]:
-    if not isinstance(gate, CompareGate):
-        yield Series(evidence, plan, gate.name)
-        return
-    for candidate in list(plan.arms)[1:]:
-        others = [arm for arm in judged.rejected if arm != candidate]
-        yield Series(evidence, plan.without(others), gate.name, candidate)
-
-
-def _fill(section: Section, gate: Gate, steps: list[Series]) -> None:
-    if not (runs := [(series, run) for series in steps for run in series.runs]):
+def _fill(section: Section, steps: list[measured.Step]) -> None:
+    if not (runs := [(step.series, run) for step in steps for run in step.series.runs]):
         return
     section.timeline = timeline = Timeline(runs)
-    arms = list(steps[0].evidence.plan.arms)
+    arms = list(steps[0].series.evidence.plan.arms)
     caption = Phrase("Requests and activity on one timeline")
     section.timeline_chart = Chart(caption, "timeline", lambda: (timeline, arms))
-    for series in steps:
-        if isinstance(gate, SoakGate):
-            arms_run = [series.plan.soak_arm(gate)]
-        else:
-            arms_run = series.plan.stack(series.candidate or "")[-2:]
+    for step in steps:
         loads = {
             source: each
-            for source in sources(series.plan, gate)
-            if all((each := {arm: series.loads(source, arm) for arm in arms_run}).values())
+            for source in step.sources
+            if all((each := {arm: step.series.loads(source, arm) for arm in step.arms}).values())
         }
-        section.add(Phrase("Latency distributions"), _distributions(loads))
-        if isinstance(gate, SoakGate):
-            section.add(Phrase("Through the soak"), _soak(series, loads, timeline.start))
-        else:
+        section.add(Phrase("Latency distributions"), _distributions(loads, step.series.plan))
+        if step.series.candidate:
             section.add(Phrase("Cold against warm, and load curves"), _by_level(loads))
-            section.runs += _rows(series)
+            section.runs += _rows(step.series)
+        else:
+            section.add(Phrase("Through the soak"), _soak(step.series, loads, timeline.start))
 
 
 _Loads = dict[Source, dict[str, list[Load]]]
@@ -111,13 +94,14 @@ def _pairs(gate: GateVerdict) -> Iterator[Chart]:
         yield Chart(result.metric, "each_run", partial(tuple, [result]))
 
 
-def _distributions(loads: _Loads) -> Iterator[Chart]:
+def _distributions(loads: _Loads, plan: Plan) -> Iterator[Chart]:
     def data(arms: dict[str, list[Load]], timing: str) -> tuple[object, ...]:
         parts = {arm: [run.timings[timing] for run in runs] for arm, runs in arms.items()}
         return ({arm: distribution.merge(each) for arm, each in parts.items()},)
 
     for source, arms in loads.items():
-        for timing in ["ttft", "tpot"] * (source.phase == "measure"):
+        timings = ["ttft"] if plan.workloads[source.name].kind == "restore" else ["ttft", "tpot"]
+        for timing in timings * (source.phase == "measure"):
             if all(any(run.timings[timing].count for run in runs) for runs in arms.values()):
                 yield Chart(source.label(timing), "distribution", partial(data, arms, timing))
 

@@ -14,10 +14,11 @@ from seatrial.evidence.cost import Row
 from seatrial.evidence.verdict import GateVerdict, Result
 from seatrial.report import wording
 from seatrial.report.document import Report
+from seatrial.phrase import Phrase, term
 
 # Lengths are in rem, and follow report.css. The sheet is A4's width by Letter's height.
 _WIDTH, _CRITERION, _MEASURED = 64, 24, 35
-_ROOM = 66
+_ROOM = 72
 """The sheet, less the title, the banner, the table's head and the lines to sign on."""
 _LINE, _SMALL_LINE, _SMALL, _PADDING, _PLOT, _HEADING, _TILES = 1.35, 1.2, 0.88, 0.55, 2.0, 2.2, 7.2
 _LONGEST, _MOST_CAUSES, _FIRST_NOTES, _MOST_TILES, _MOST_COSTS, _MOST_KEYS = 360, 2, 3, 3, 4, 4
@@ -71,9 +72,12 @@ def fit(report: Report) -> FirstPage:
     def result_height(judged: _Judged) -> float:
         gate, result = judged
         left = lines(wording.criterion(result), _CRITERION, 0.95) * _LINE
-        right = lines(wording.measured(result), _MEASURED) * _LINE
+        measured = wording.measured(result)
         if explained(gate, result):
-            right += lines(result.detail, _MEASURED, _SMALL) * _SMALL_LINE
+            right = lines(measured, _MEASURED) * _LINE
+            right += lines(result.detail + term(result.meaning), _MEASURED, _SMALL) * _SMALL_LINE
+        else:
+            right = lines(measured + term(result.meaning), _MEASURED) * _LINE
         return max(left + _PLOT * wording.is_gain(gate, result), right) + _PADDING
 
     def results(wanted: Callable[[GateVerdict, Result], bool]) -> None:
@@ -85,29 +89,32 @@ def fit(report: Report) -> FirstPage:
     page.causes = take(list(wording.causes(verdict))[:_MOST_CAUSES], lambda it: lines(it) * _LINE)
     # Gates may have half of the sheet, and those that went wrong come first.
     by_need = sorted(verdict.gates, key=lambda it: not _went_wrong(it))
-    room /= 2
-    spare = room
+    spare = room = room / 2
     gates = {id(gate) for gate in take(by_need, gate_height)}
     room += spare
     every = [(gate, it) for gate in verdict.gates if id(gate) in gates for it in gate.results]
     shown: set[int] = set()
     notes, cost = wording.not_shown(verdict), verdict.cost
-    summaries = [row.summary for row in [*cost.gains, *cost.card_hours] if row.summary]
+    summaries = wording.summaries([*cost.gains, *cost.card_hours])
+    unpriced = [Phrase("Unknown: the plan gives no prices.")] * bool(report.evidence and not report.evidence.plan.cost.arms)
+    money = [*summaries, *unpriced]
 
     page.notes = take(notes[:_FIRST_NOTES], small, _HEADING + _SMALL_LINE)
     for standing in wording.ADVERSE:
         results(lambda gate, it: it.required and it.verdict == standing)  # noqa: B023
     results(lambda gate, it: it.required and wording.is_gain(gate, it))
-    page.cost_lines = take((summaries or cost.notes)[:1], small, _HEADING)
+    page.cost_lines = take((money or cost.notes)[:1], small, _HEADING + _SMALL_LINE)
+    page.costs = take(cost.rows[:2], lambda _: _LINE + _PADDING, 3)
     results(lambda gate, it: it.required)
-    page.costs = take(cost.rows[:_MOST_COSTS], lambda _: _LINE + _PADDING, 3)
     page.notes += take(notes[len(page.notes) :], small)
     page.advice = take((wording.advice(it) for it in verdict.advice.findings[:1]), small, _HEADING)
-    page.cost_lines += take([*summaries, *cost.notes][len(page.cost_lines) : _MOST_COSTS], small)
+    page.cost_lines += take(money[len(page.cost_lines) : _MOST_COSTS], small)
     gains = [it for gate, it in every if it.required and wording.is_gain(gate, it)]
     if gains and take([_TILES], float):
         page.tiles = _headline_gains(gains)
     results(lambda gate, it: True)
+    more = cost.rows[len(page.costs) : 2 * _MOST_COSTS] if page.costs else []
+    page.costs += take(more, lambda _: _LINE + _PADDING)
 
     for gate in verdict.gates:
         if id(gate) in gates:

@@ -23,6 +23,7 @@ PANELS = {
     Phrase("Network"): ["network.receive", "network.transmit", "rdma.receive", "rdma.transmit"],
 }
 _SIGNALS = [name for names in PANELS.values() for name in names]
+_FILL = Phrase("filling the cache")
 _MOST_REQUESTS, _MOST_TABLES = 1200, 150
 
 
@@ -47,8 +48,10 @@ class Timeline:
     """By signal, source and node: a sum and a count for each step."""
 
     def __post_init__(self) -> None:
-        self.start = min(run.at - run.seconds for _, run in self.runs)
-        self.seconds = max(max(run.at for _, run in self.runs) - self.start, 1e-3)
+        self.start = min(_began(run) for _, run in self.runs)
+        self.seconds = max(
+            max(_began(run) + run.seconds for _, run in self.runs) - self.start, 1e-3
+        )
 
     @property
     def times(self) -> Floats:
@@ -77,6 +80,8 @@ class Timeline:
                 nodes[node].append(totals / np.where(counts, counts, np.nan))
         if not nodes:
             return None
+        if len(nodes) > 1:  # The driver may be one of the nodes, and would count twice.
+            nodes.pop("", None)
         each = np.ma.masked_invalid(
             [min(sources, key=lambda it: np.isnan(it).sum()) for sources in nodes.values()]
         )
@@ -86,7 +91,7 @@ class Timeline:
         """The slowest and the failed come from every run, so that sampling hides neither."""
         slowest, failed, count = np.full(STEPS, np.nan), np.zeros(STEPS, bool), 0
         for series, run in self.runs:
-            load, step = series.load(run), min(self._step(run.at - run.seconds / 2), STEPS - 1)
+            load, step = series.load(run), min(self._step(_began(run) + run.seconds / 2), STEPS - 1)
             times = load.timings["ttft"].values
             if np.isfinite(times).any():
                 slowest[step] = np.fmax(slowest[step], times[np.isfinite(times)].max())
@@ -95,18 +100,23 @@ class Timeline:
         chance = np.random.default_rng(0)
         whole = count <= _MOST_REQUESTS and len(self.runs) <= 4 * _MOST_TABLES
         chosen = chance.permutation(len(self.runs))[: None if whole else _MOST_TABLES]
-        dots: dict[str, list[Floats]] = {run.turn.arm: [] for _, run in self.runs}
+        dots: dict[str, list[Floats]] = {run.turn.arm: [] for _, run in self.runs} | {_FILL: []}
         for series, run in (self.runs[it] for it in chosen):
             table = series.evidence.requests[run.number]
-            sent = column(table, "sent") + run.at - run.seconds - self.start
+            sent = column(table, "sent") + _began(run) - self.start
             points = np.column_stack([sent, column(table, "ttft")])[succeeded(table)]
             most = None if whole else _MOST_REQUESTS // len(chosen)
-            dots[run.turn.arm].append(points[chance.permutation(len(points))[:most]])
+            points = points[chance.permutation(len(points))[:most]]
+            dots[_FILL if run.phase == "fill" else run.turn.arm].append(points)
         return Requests(
             {arm: np.concatenate(parts) for arm, parts in dots.items() if parts},
             None if whole else slowest,
             self.times[failed],
         )
+
+
+def _began(run: Run) -> float:
+    return (run.ended or run.at) - run.seconds
 
 
 def feeding(timelines: Sequence[Timeline], samples: Iterable[Sample]) -> Iterator[Sample]:

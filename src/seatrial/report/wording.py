@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from seatrial.evidence.advice import Finding
+from seatrial.evidence.cost import Row
 from seatrial.evidence.verdict import EMULATED, NOISE_ONLY, GateVerdict, Result, TrialVerdict
 from seatrial.phrase import Phrase, listed, sentences
 from seatrial.report.document import Report
@@ -135,6 +136,10 @@ def against(arm: str, baseline: str | None) -> str:
 
 def signed(value: float, unit: Unit) -> str:
     return f"{'−' if value < 0 else '+'}{show(abs(value), unit)}"
+
+
+def summaries(rows: Iterable[Row]) -> list[str]:
+    return [Phrase(": ").join([row.subject, row.summary]) for row in rows if row.summary]
 
 
 def advice(finding: Finding) -> str:

@@ -18,7 +18,8 @@ from seatrial.report import html
 from seatrial.report.document import Report
 
 # A later release may word the same finding better. What `verify` prints is recomputed.
-_PROSE = {"detail", "caveats", "history", "meaning"}
+_PROSE = {"detail", "caveats", "history", "meaning", "notes", "summary", "basis", "resource"}
+_PROSE |= {"title", "evidence", "action", "gain"}
 
 
 @dataclass(frozen=True)
