@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
 from support.cli import seatrial, trial
-from support.plans import CHEAT, compare, plan, soak
+from support.plans import CHEAT, compare, inspect, plan, soak
 
 from seatrial.evidence import keys, rundir, signature
 from seatrial.trial.verify import predicate, verify
@@ -201,14 +201,33 @@ def test_the_report_stands_alone_and_names_stay_text(signed):
     page = (signed / "report.html").read_text()
     assert ("<script" not in page, "&lt;script&gt;" in page) == (True, True)
     assert "emulated accelerator" in page
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
     charts = [base64.b64decode(image) for image in re.findall(r'base64,([^"]*)', page)]
     assert len(charts) >= 4
     assert any(b">recompute<" in chart for chart in charts)
 
 
-def test_report_never_breaks_a_signature(copy, tmp_path):
-    assert seatrial("report", copy, "--out", copy / "again.html").returncode == 2
-    assert seatrial("report", copy, "--out", tmp_path / "again.html").returncode == 0
-    assert "not signed" in (tmp_path / "again.html").read_text()
-    assert not verify(copy).faults
+def test_no_format_or_language_breaks_a_signature(copy, tmp_path):
+    (tmp_path / "link").symlink_to(copy / "requests")
+    assert seatrial("report", copy, "--out", tmp_path / "link/again.csv").returncode == 2
+    every = [f"--format={it}" for it in ("html", "markdown", "junit", "csv")]
+    done = seatrial("report", ".", *every, "--lang", "zh", "--json", cwd=copy)
+    paths = [tmp_path / f"copy-report.zh.{it}" for it in ("html", "md", "xml", "csv")]
+    assert done.json["reports"] == list(map(str, paths))
+    assert all("所有关卡均达到验收标准" in path.read_text() for path in paths)
+    assert all(said in paths[0].read_text() for said in ["本副本未签名", keys.identify(keys.own())])
+    assert not signature.check(copy).faults
+
+
+def test_a_plan_may_ask_for_its_report_in_chinese(disk):
+    assert trial(disk, plan(inspect(), language="zh")).returncode == 0
+    assert "<title>通过: test" in (disk / "run/report.html").read_text()
+    assert verify(disk / "run").report_checked
+
+
+def test_a_comparison_writes_files_for_ci_and_spares_its_own(tmp_path):
+    (runs := tmp_path / "runs.csv").write_text(before := "arm,ttft.p50\nold,2\nnew,1\n")
+    command = ["compare", runs, "--require", "ttft.p50 improves >= 25%"]
+    assert (seatrial(*command, "--out", runs).returncode, runs.read_text()) == (2, before)
+    assert seatrial(*command, "--format", "junit", cwd=tmp_path).returncode == 3
+    assert '<error message="Inconclusive' in (tmp_path / "comparison-report.xml").read_text()

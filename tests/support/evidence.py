@@ -3,7 +3,10 @@
 import re
 
 from seatrial.evidence import requests
-from seatrial.judge import samples
+from seatrial.evidence.verdict import Estimate, GateVerdict, Result, TrialVerdict, worst
+from seatrial.judge import criteria, samples
+from seatrial.metrics import LOAD
+from seatrial.units import Unit
 from seatrial.plan.schema import Plan
 from seatrial.plan.targets import targets
 from support import plans
@@ -63,3 +66,34 @@ def whole_trial(restore="restore.ttft.p50 improves >= 25%", **more):
         "disk": {"price": 400_000, "years": 5},
     }
     return content
+
+
+def gain(metric="restore.ttft.p50", verdict="pass", **more):
+    change = Estimate(-0.3, -0.35, -0.26, -0.25, Unit.FRACTION)
+    figures = {"value": 1.4, "baseline_value": 2.0, "runs": [1.4, 1.4], "baseline_runs": [2.0, 2.0]}
+    words = {"criterion": f"{metric} improves >= 25%", "meaning": LOAD["ttft.p50"].meaning}
+    words |= {"detail": criteria.describe(change), "arm": "array", "baseline": "local-nvme"}
+    given = figures | words | more
+    return Result(metric=metric, unit=Unit.SECONDS, verdict=verdict, change=change, **given)
+
+
+def gate(results, verdict="pass", name="G3 benefit", **more):
+    return GateVerdict(name=name, kind="compare", verdict=verdict, results=results, **more)
+
+
+def judged(*gates, name="array-acceptance", **more):
+    verdict = worst(it.verdict for it in gates if it.verdict)
+    given = {"verdict": verdict, "rules": 1, "labels": [], "metrics": {}} | more
+    return TrialVerdict(name=name, gates=list(gates), **given)
+
+
+def crowded(failures):
+    """Far more than a sheet holds, with what went wrong at the very end."""
+    notes = [f"Note {it}. " + "It goes on. " * 40 for it in range(30)]
+    passes = [gain(f"restore.c{it}.ttft.p50") for it in range(100)]
+    fails = [gain(f"last.c{it}.ttft.p50", "fail") for it in range(failures)]
+    earlier = [gate([gain(baseline_runs=[])], name=f"Gate {it}") for it in range(60)]
+    for result in passes + fails:
+        result.baseline_runs = []  # Spares a chart of each.
+    last = gate(passes + fails, "fail", "最后一关 " * 12, caveats=notes)
+    return judged(*earlier, last, name="A very long name 很长的名字 " * 5)

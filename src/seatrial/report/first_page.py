@@ -12,9 +12,9 @@ from typing import TypeVar
 
 from seatrial.evidence.cost import Row
 from seatrial.evidence.verdict import GateVerdict, Result
+from seatrial.phrase import Phrase, term
 from seatrial.report import wording
 from seatrial.report.document import Report
-from seatrial.phrase import Phrase, term
 
 # Lengths are in rem, and follow report.css. The sheet is A4's width by Letter's height.
 _WIDTH, _CRITERION, _MEASURED = 64, 24, 35
@@ -96,7 +96,9 @@ def fit(report: Report) -> FirstPage:
     shown: set[int] = set()
     notes, cost = wording.not_shown(verdict), verdict.cost
     summaries = wording.summaries([*cost.gains, *cost.card_hours])
-    unpriced = [Phrase("Unknown: the plan gives no prices.")] * bool(report.evidence and not report.evidence.plan.cost.arms)
+    unpriced = [Phrase("Unknown: the plan gives no prices.")] * bool(
+        report.evidence and not report.evidence.plan.cost.arms
+    )
     money = [*summaries, *unpriced]
 
     page.notes = take(notes[:_FIRST_NOTES], small, _HEADING + _SMALL_LINE)

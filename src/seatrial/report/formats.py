@@ -24,7 +24,7 @@ def choose(
     if not outs:
         base = f"{stem}-report.{language}" if language else f"{stem}-report"
         return {Path(base + SUFFIXES[it]): it for it in formats or ["html"] * bool(language)}
-    if formats and len(formats) != len(outs):
+    if formats and not len(formats) == len(outs) == len(set(outs)):
         raise BadInput("A file holds one format. Give an --out for each --format.")
     return dict(zip(outs, formats or map(_by_suffix, outs), strict=True))
 
