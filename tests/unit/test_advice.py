@@ -63,7 +63,7 @@ def test_storage_at_its_probed_ceiling():
     found = restored(probes={"disk": {"read_bandwidth": 62.5e6}})
     assert parts(found) == approx({"storage": 1.6, "unknown": 0.4})
     assert rules(found) == ["storage-bound", "look-at-loading"]
-    assert "Below 100 MB/s, recomputing is faster than restoring." in found.findings[0].evidence
+    assert found.findings[0].action.endswith("Do without it, or find more than 100 MB/s.")
     [ceiling] = found.splits[-1].ceilings
     assert (ceiling.used, ceiling.most) == approx((50e6, 62.5e6))
 

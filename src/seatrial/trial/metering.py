@@ -15,7 +15,7 @@ from seatrial.trial.context import Context
 
 PATIENCE = 20
 """Seconds: time for a slow source to answer, or to be marked as silent."""
-_METERS = ("meter", "ipmi", "redfish")
+_MAY_GIVE_POWER = ("meter", "ipmi", "redfish", "nvml", "cards", "prometheus.")
 
 
 def require(context: Context) -> None:
@@ -54,11 +54,12 @@ def require(context: Context) -> None:
 
 def catch_up(context: Context) -> None:
     """Until all power read so far is on disk, so that the judge now sees what `verify` will."""
-    now = time.monotonic() - context.rundir.origin
+    now = time.monotonic() - context.rundir.origin + 0.1
 
     def written(newest: Collection[Sample]) -> bool:
-        power = (it for it in newest if it.source in _METERS or "accelerators.power" in it.values)
-        return all(sample.at >= now for sample in power)
+        # A node's readings are written in order, so any later one shows that the rest are there.
+        due = {it.node for it in newest if it.source.startswith(_MAY_GIVE_POWER)}
+        return due <= {it.node for it in newest if it.at >= now}
 
     _wait(context, written)
 

@@ -96,11 +96,8 @@ def resources(case: Case, split: Split) -> Iterator[Ranked]:
         "storage-bound",
         shares["storage"],
         Phrase("Storage bandwidth limits the time to first token"),
-        Phrase(
-            "Add drives or paths, or store KV in FP8 to halve its bytes. More cards would not help."
-        ),
+        _more_storage(case),
         *against("storage reads"),
-        *_slower_than_recompute(case),
     )
     yield from bound(
         "transfer-bound",
@@ -136,12 +133,14 @@ def resources(case: Case, split: Split) -> Iterator[Ranked]:
         yield shares["unknown"] / 2, _unexplained(case, split, shares["unknown"], [*against(*used)])
 
 
-def _slower_than_recompute(case: Case) -> Iterator[Phrase]:
+def _more_storage(case: Case) -> Phrase:
     if case.read_ceiling < (even := case.engines * case.token_bytes / case.pace):
-        yield Phrase(
-            "Below {bandwidth}, recomputing is faster than restoring.",
+        return Phrase(
+            "Recomputing is faster than this storage. Do without it, or find more than "
+            "{bandwidth}.",
             bandwidth=show(even, Unit.BANDWIDTH),
         )
+    return Phrase("Add drives or paths, or keep KV in FP8 to halve its bytes, before adding cards.")
 
 
 def _unexplained(case: Case, split: Split, share: float, ceilings: list[str]) -> Finding:

@@ -58,7 +58,7 @@ def findings(case: Case, split: Split) -> Iterator[Ranked]:
                 action=Phrase(
                     "Buy no cache for it. If real traffic has more reuse, replay a trace of that."
                 ),
-                gain=Phrase("At most {share} of input tokens.", share=percent(max(most - hits, 0))),
+                gain=Phrase("Next to none."),
             ),
         )
 

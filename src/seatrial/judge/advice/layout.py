@@ -21,7 +21,11 @@ def choose(cases: Sequence[Case]) -> Layout:
         return Layout(
             kind="none",
             title=Phrase("No KV storage: these workloads have too little reuse"),
-            evidence=[Phrase("At most {share} of input tokens come back.", share=most)],
+            evidence=[
+                Phrase(
+                    "In the workload with the most, {share} of input tokens come back.", share=most
+                )
+            ],
         )
     if any(math.isnan(cache.working_set(it)) for it in reused):
         return Layout(
