@@ -11,7 +11,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.text import Text
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from seatrial.evidence.requests import Floats
@@ -87,7 +86,8 @@ def _in_units(axis: Axis, unit: Unit, ticks: int = 4) -> None:
 def _clock(axes: Axes, seconds: float, most: int = 8) -> None:
     """Ticks on whole minutes or hours."""
     scale = 3600 if seconds > 4 * 3600 else 60 if seconds > 480 else 1
-    ticks = MaxNLocator(most, steps=[1, 2, 3, 6, 10]).tick_values(0, seconds / scale) * scale
+    locator = MaxNLocator(most, steps=[1, 2, 3, 6, 10])
+    ticks = [it * scale for it in locator.tick_values(0, seconds / scale)]
     axes.set_xticks(ticks, [show(it, Unit.SECONDS) if it else "0" for it in ticks])
     axes.set_xlim(0, seconds)
 
@@ -106,9 +106,9 @@ def _legend(axes: Axes, say: Say, names: Sequence[str], columns: int = 2) -> Non
     # Two long names do not fit side by side, and four need all the width.
     long, left = max(map(len, names), default=0) > 14, -0.3 * (len(names) > columns)
     columns = 1 if long and len(names) == columns == 2 else columns
-    where = {"loc": "lower left", "bbox_to_anchor": (left, 1.03), "ncols": columns}
-    texts: list[Text] = axes.legend(axes.lines[: len(names)], blanks, **where).get_texts()
-    for text, name in zip(texts, names, strict=True):
+    legend = axes.legend(axes.lines[: len(names)], blanks, loc="lower left", ncols=columns)
+    legend.set_bbox_to_anchor((left, 1.03))
+    for text, name in zip(legend.get_texts(), names, strict=True):
         said = " ".join(say(name).split())
         text.set_text(said[:_LONGEST_NAME] + "…" * (len(said) > _LONGEST_NAME))
 
@@ -159,8 +159,7 @@ def load_curve(axes: Axes, say: Say, levels: Sequence[str], curves: Mapping[str,
     for points, colour in zip(curves.values(), _ARMS, strict=False):
         axes.plot(*points.T, "o-", color=colour)
         for level, point in zip(levels, points, strict=True):
-            above = {"xytext": (-2, 3), "textcoords": "offset points", "ha": "right"}
-            axes.annotate(level, tuple(point), color=colour, size=7, **above)
+            axes.annotate(level, tuple(point), (-2, 3), textcoords="offset points", ha="right", color=colour)
     axes.set(xlabel=say(term("output tokens a second")), ylabel="ttft.p50")
     axes.set_xlim(left=0)
     _from_zero(axes, Unit.SECONDS)
@@ -211,8 +210,8 @@ def _requests(axes: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> Non
         axes.plot(found.times, requests.slowest, "_", color=_INK, markersize=2.5)
         names.append(Phrase("slowest (dots: a sample)"))
     if len(requests.failures):
-        edge = {"transform": axes.get_xaxis_transform(), "clip_on": False}
-        axes.plot(requests.failures, [0.98] * len(requests.failures), "x", color=_FAIL, **edge)
+        top = np.full(len(requests.failures), 0.96)
+        axes.plot(requests.failures, top, "x", color=_FAIL, transform=axes.get_xaxis_transform())
         names.append(Phrase("failed requests"))
     axes.set_ylabel("ttft")
     _from_zero(axes, Unit.SECONDS)

@@ -3,7 +3,7 @@
 import csv
 import io
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from seatrial.phrase import sentences, term
 from seatrial.report import wording
@@ -34,7 +34,7 @@ def _inert(text: str) -> str:
     return f"'{text}" if start in ("=", "+", "-", "@") or text[:1].isspace() else text
 
 
-def _rows(report: Report) -> Iterator[dict[str, object]]:
+def _rows(report: Report) -> Iterator[Mapping[str, object]]:
     verdict = report.verdict
     why = sentences(wording.headline(verdict), *wording.causes(verdict))
     yield {"kind": "trial", "name": verdict.name, "verdict": verdict.verdict, "detail": why}

@@ -147,7 +147,8 @@ def _soak(series: Series, loads: _Loads, began: float) -> Iterator[Chart]:
         if readings := readings[:: len(readings) // _MOST_POINTS + 1]:
             yield Chart(name, "over_time", partial(data, readings.copy, Unit.BYTES))
     for source, arms in loads.items():
-        pooled = cache(partial(criteria.blocks, *arms.values(), most=_MOST_POINTS))
+        [cycles] = arms.values()
+        pooled = cache(partial(criteria.blocks, cycles, _MOST_POINTS))
         for metric in [LOAD["ttft.p50"], LOAD["throughput"]] * (source.phase == "measure"):
             points = partial(_points, metric, pooled)
             yield Chart(source.label(metric.name), "over_time", partial(data, points, metric.unit))

@@ -112,7 +112,8 @@ def fit(report: Report) -> FirstPage:
     page.advice = take((wording.advice(it) for it in verdict.advice.findings[:1]), small, _HEADING)
     page.cost_lines += take(money[len(page.cost_lines) : _MOST_COSTS], small)
     gains = [it for gate, it in every if it.required and wording.is_gain(gate, it)]
-    if gains and take([_TILES], float):
+    if gains and room >= _TILES:
+        room -= _TILES
         page.tiles = _headline_gains(gains)
     results(lambda gate, it: True)
     more = cost.rows[len(page.costs) : 2 * _MOST_COSTS] if page.costs else []

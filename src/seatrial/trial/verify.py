@@ -67,8 +67,8 @@ def verify(folder: Path, signers: Sequence[str] = (), of_plan: Sequence[str] = (
         signature.MANIFEST: (seal.predicate, predicate(verdict)),
         rundir.REPORT: ({"verdict": html.stated_verdict(page)}, {"verdict": verdict.verdict}),
     }
-    for name, pair in claims.items():
-        for difference in islice(_differences(*pair, ""), 1):
+    for name, (claimed, found) in claims.items():
+        for difference in islice(_differences(claimed, found, ""), 1):
             faults.append(f"{name} does not follow from the records: {difference}.")
     if faults:
         return Verification(seal, faults)
