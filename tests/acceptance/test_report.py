@@ -21,6 +21,7 @@ PLANS = {
     "invalid": whole_trial(env={"CHEAT": "wrong_kv"}),
 }
 WORDS = {"pass": ("PASS", "通过"), "fail": ("FAIL", "不通过"), "invalid": ("INVALID", "无效")}
+WIDEST_FONT = 'body { font-family: "DejaVu Sans", sans-serif; }'
 LAST_ON_THE_FIRST_PAGE = {"en": "For the supplier", "zh": "供应方签字"}
 
 
@@ -66,6 +67,8 @@ def test_it_opens_offline_without_complaint_and_prints(browser, finished, langua
     assert min(widths) > 0
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     require_one_sheet(page, language)
+    page.add_style_tag(content=WIDEST_FONT)
+    require_one_sheet(page, language)
     if verdict == "pass":
         assert page.locator(".first .results td code").count() == 15
         assert "CNY" in page.inner_text(".first")
@@ -85,7 +88,9 @@ def test_a_crowded_first_page_is_still_one_sheet(browser, tmp_path, language, fa
     keys = [f"{it:064x}" for it in range(6)]
     report = Report(crowded(failures), None, language, keys, keys)
     (path := tmp_path / "report.html").write_text(html.render(report), "utf-8")
-    require_one_sheet(opened(browser, path)[0], language)
+    require_one_sheet(page := opened(browser, path)[0], language)
+    page.add_style_tag(content=WIDEST_FONT)
+    require_one_sheet(page, language)
 
 
 def test_the_browser_would_tell_of_a_request_and_of_a_second_sheet(browser, tmp_path):

@@ -201,7 +201,9 @@ def test_the_report_stands_alone_and_names_stay_text(signed):
     page = (signed / "report.html").read_text()
     assert ("<script" not in page, "&lt;script&gt;" in page) == (True, True)
     assert "emulated accelerator" in page
-    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert all(
+        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page)
+    )
     charts = [base64.b64decode(image) for image in re.findall(r'base64,([^"]*)', page)]
     assert len(charts) >= 4
     assert any(b">recompute<" in chart for chart in charts)

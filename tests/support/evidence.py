@@ -6,9 +6,9 @@ from seatrial.evidence import requests
 from seatrial.evidence.verdict import Estimate, GateVerdict, Result, TrialVerdict, worst
 from seatrial.judge import criteria, samples
 from seatrial.metrics import LOAD
-from seatrial.units import Unit
 from seatrial.plan.schema import Plan
 from seatrial.plan.targets import targets
+from seatrial.units import Unit
 from support import plans
 
 

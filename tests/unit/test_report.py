@@ -53,8 +53,8 @@ def test_names_stay_text_in_html_and_its_charts():
     assert HOSTILE[:60] in Page(page).text
     [chart] = re.findall(r'base64,([^"]*)', page)
     texts = list(ElementTree.fromstring(base64.b64decode(chart)).itertext())
-    assert f"{HOSTILE[:24]}…" in texts
-    assert f"_{HOSTILE[:23]}…" in texts  # Matplotlib leaves such a name out of a legend.
+    # Matplotlib would leave the first out of a legend.
+    assert [it[:11] for it in texts if "…" in it] == [f"_{HOSTILE[:10]}", HOSTILE[:11]]
 
 
 def test_a_chart_keeps_chinese_dollars_and_control_characters_as_text():

@@ -57,7 +57,8 @@ def _chart(
 def _margins(figure: Figure) -> None:
     """In inches. A layout engine takes as long as the drawing, and cannot measure Chinese."""
     width, height = figure.get_size_inches()
-    figure.subplots_adjust(0.72 / width, 0.4 / height, 1 - 0.2 / width, 1 - 0.36 / height)
+    left = 0.72 if width < 5 else 0.95
+    figure.subplots_adjust(left / width, 0.4 / height, 1 - 0.2 / width, 1 - 0.36 / height)
 
 
 def _style() -> None:
@@ -110,7 +111,8 @@ def _legend(axes: Axes, say: Say, names: Sequence[str], columns: int = 2) -> Non
     legend.set_bbox_to_anchor((left, 1.03))
     for text, name in zip(legend.get_texts(), names, strict=True):
         said = " ".join(say(name).split())
-        text.set_text(said[:_LONGEST_NAME] + "…" * (len(said) > _LONGEST_NAME))
+        half = _LONGEST_NAME // 2  # Names that are paths differ at the end.
+        text.set_text(said if len(said) <= _LONGEST_NAME else f"{said[:half]}…{said[-half:]}")
 
 
 @_chart(3.1, 2.1)
@@ -159,7 +161,9 @@ def load_curve(axes: Axes, say: Say, levels: Sequence[str], curves: Mapping[str,
     for points, colour in zip(curves.values(), _ARMS, strict=False):
         axes.plot(*points.T, "o-", color=colour)
         for level, point in zip(levels, points, strict=True):
-            axes.annotate(level, tuple(point), (-2, 3), textcoords="offset points", ha="right", color=colour)
+            axes.annotate(
+                level, tuple(point), (-2, 3), textcoords="offset points", ha="right", color=colour
+            )
     axes.set(xlabel=say(term("output tokens a second")), ylabel="ttft.p50")
     axes.set_xlim(left=0)
     _from_zero(axes, Unit.SECONDS)
@@ -197,7 +201,7 @@ def timeline(top: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:
     for axes in figure.axes:
         _clock(axes, found.seconds)
         axes.tick_params(labelbottom=axes is figure.axes[-1])
-        axes.yaxis.set_label_coords(-0.073, 0.5)
+        axes.yaxis.set_label_coords(-0.085, 0.5)
 
 
 def _requests(axes: Axes, say: Say, found: Timeline, arms: Sequence[str]) -> None:

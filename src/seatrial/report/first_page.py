@@ -18,9 +18,10 @@ from seatrial.report.document import Report
 
 # Lengths are in rem, and follow report.css. The sheet is A4's width by Letter's height.
 _WIDTH, _CRITERION, _MEASURED = 64, 24, 35
-_ROOM = 72
+_ROOM = 75
 """The sheet, less the title, the banner, the table's head and the lines to sign on."""
-_LINE, _SMALL_LINE, _SMALL, _PADDING, _PLOT, _HEADING, _TILES = 1.35, 1.2, 0.88, 0.55, 2.0, 2.2, 7.2
+_LINE, _SMALL, _SMALL_LINE, _PADDING = 1.35, 0.88, 1.2, 0.45
+_PLOT, _HEADING, _TILES = 1.8, 2.2, 7.2
 _LONGEST, _MOST_CAUSES, _FIRST_NOTES, _MOST_TILES, _MOST_COSTS, _MOST_KEYS = 360, 2, 3, 3, 4, 4
 _T = TypeVar("_T")
 _Judged = tuple[GateVerdict, Result]
@@ -67,7 +68,7 @@ def fit(report: Report) -> FirstPage:
         return lines(text, size=_SMALL) * _SMALL_LINE + 0.1
 
     def gate_height(gate: GateVerdict) -> float:
-        return lines(gate.name, _CRITERION, 1.1) * _LINE + 2 * _PADDING
+        return lines(gate.name, _CRITERION, 1.1) * _LINE + 1.5 * _PADDING
 
     def result_height(judged: _Judged) -> float:
         gate, result = judged
@@ -94,30 +95,24 @@ def fit(report: Report) -> FirstPage:
     room += spare
     every = [(gate, it) for gate in verdict.gates if id(gate) in gates for it in gate.results]
     shown: set[int] = set()
-    notes, cost = wording.not_shown(verdict), verdict.cost
-    summaries = wording.summaries([*cost.gains, *cost.card_hours])
-    unpriced = [Phrase("Unknown: the plan gives no prices.")] * bool(
-        report.evidence and not report.evidence.plan.cost.arms
-    )
-    money = [*summaries, *unpriced]
+    notes = wording.not_shown(verdict)
+    money, priced = _cost_lines(report), _cost_rows(verdict.cost.rows)
 
     page.notes = take(notes[:_FIRST_NOTES], small, _HEADING + _SMALL_LINE)
     for standing in wording.ADVERSE:
         results(lambda gate, it: it.required and it.verdict == standing)  # noqa: B023
     results(lambda gate, it: it.required and wording.is_gain(gate, it))
-    page.cost_lines = take((money or cost.notes)[:1], small, _HEADING + _SMALL_LINE)
-    page.costs = take(cost.rows[:2], lambda _: _LINE + _PADDING, 3)
+    page.cost_lines = take(money[:1], small, _HEADING + _SMALL_LINE)
+    page.costs = take(priced, lambda _: _LINE + _PADDING, 3)
     results(lambda gate, it: it.required)
     page.notes += take(notes[len(page.notes) :], small)
-    page.advice = take((wording.advice(it) for it in verdict.advice.findings[:1]), small, _HEADING)
+    results(lambda gate, it: True)
+    page.advice = take(wording.first_advice(verdict), small, _HEADING)
     page.cost_lines += take(money[len(page.cost_lines) : _MOST_COSTS], small)
     gains = [it for gate, it in every if it.required and wording.is_gain(gate, it)]
     if gains and room >= _TILES:
         room -= _TILES
         page.tiles = _headline_gains(gains)
-    results(lambda gate, it: True)
-    more = cost.rows[len(page.costs) : 2 * _MOST_COSTS] if page.costs else []
-    page.costs += take(more, lambda _: _LINE + _PADDING)
 
     for gate in verdict.gates:
         if id(gate) in gates:
@@ -131,6 +126,21 @@ def fit(report: Report) -> FirstPage:
 def explained(gate: GateVerdict, result: Result) -> bool:
     """A plain pass needs no second line."""
     return bool(result.detail and (result.change or wording.standing(gate, result) != "pass"))
+
+
+def _cost_lines(report: Report) -> list[str]:
+    """The last arm comes first, since it is the one that would be bought."""
+    cost = report.verdict.cost
+    if report.evidence and not report.evidence.plan.cost.arms:
+        return [Phrase("Unknown: the plan gives no prices.")]
+    gains = sorted(cost.gains, key=lambda it: it.arm != cost.gains[-1].arm)
+    return wording.summaries([*gains, *cost.card_hours]) or cost.notes[:1]
+
+
+def _cost_rows(rows: list[Row]) -> list[Row]:
+    """One workload, so that its arms stand side by side."""
+    alike = [it for it in rows if (it.gate, it.subject) == (rows[0].gate, rows[0].subject)]
+    return alike[:1] + alike[1:][1 - _MOST_COSTS :]
 
 
 def _went_wrong(gate: GateVerdict) -> bool:

@@ -103,8 +103,8 @@ def _machine(host: Host) -> Iterator[str]:
             Phrase("{size} of memory", size=show(host.memory, Unit.BYTES)),
             host.system,
         )
-    for node, cores in (host.numa or {}).items():
-        yield Phrase("NUMA node {node}: cores {cores}", node=node, cores=cores)
+    for node, own in (host.numa or {}).items():
+        yield Phrase("NUMA node {node}: cores {cores}", node=node, cores=own)
 
 
 def _card(card: Accelerator) -> str:

@@ -11,7 +11,6 @@ from seatrial.report import language, wording
 from seatrial.report.document import Report
 from seatrial.units import Unit, show
 
-
 _Escape = Callable[[str], str] | None
 
 

@@ -29,7 +29,7 @@ def render(verdict: TrialVerdict) -> Group:
     labels = "".join(f" ({label})" for label in verdict.labels)
     return Group(
         table,
-        *(Text(f"Advice: {say(wording.advice(it))}") for it in verdict.advice.findings[:1]),
+        *(Text(f"Advice: {say(it)}") for it in wording.first_advice(verdict)),
         *(Text(f"Note: {say(caveat)}", "dim") for caveat in wording.caveats(verdict)),
         Text.assemble(
             (verdict.verdict.upper(), f"bold {_STYLES[verdict.verdict]}"),

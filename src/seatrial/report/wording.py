@@ -4,10 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from seatrial.evidence.advice import Finding
 from seatrial.evidence.cost import Row
 from seatrial.evidence.verdict import EMULATED, NOISE_ONLY, GateVerdict, Result, TrialVerdict
-from seatrial.phrase import Phrase, listed, sentences
+from seatrial.phrase import Phrase, listed
 from seatrial.report.document import Report
 from seatrial.units import Unit, show
 
@@ -142,5 +141,13 @@ def summaries(rows: Iterable[Row]) -> list[str]:
     return [Phrase(": ").join([row.subject, row.summary]) for row in rows if row.summary]
 
 
-def advice(finding: Finding) -> str:
-    return Phrase(": ").join([finding.title, sentences(finding.action, finding.gain)])
+def first_advice(verdict: TrialVerdict) -> Iterator[str]:
+    """Without its evidence, so none where the measurement was not sound."""
+    for it in verdict.advice.findings[:1] if verdict.verdict != "invalid" else []:
+        yield Phrase(
+            "{title}{where}. {action} Expected gain: {gain}",
+            title=it.title,
+            where=Phrase(" ({workload})", workload=it.workload) if it.workload else "",
+            action=it.action,
+            gain=it.gain,
+        )
