@@ -65,8 +65,8 @@ def _rows(report: Report) -> Iterator[Mapping[str, object]]:
         for name, value in gate.metrics.items():
             yield {"kind": "metric", **within, "verdict": unsound, "metric": name, "value": value}
     for finding in verdict.advice.findings:
-        said = sentences(*finding.evidence, finding.action, finding.gain)
-        yield {"kind": "advice", "name": finding.title, "arm": finding.arm, "detail": said}
+        said = sentences(*finding.evidence, wording.way_out(finding))
+        yield {"kind": "advice", "name": wording.topic(finding), "arm": finding.arm, "detail": said}
     cost = verdict.cost
     for row in [*cost.rows, *cost.gains, *cost.card_hours]:
         where = {"gate": row.gate, "name": row.subject, "arm": row.arm, "baseline": row.baseline}

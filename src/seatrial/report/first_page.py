@@ -1,7 +1,7 @@
 """What fits on the one sheet that a manager signs.
 
-What gives way is counted on the sheet, and is in full on the pages after it. Nothing is cut off by
-the style sheet, so a wrong estimate costs a second sheet and never a failure.
+What gives way is counted on the sheet, and is in full on the pages after it. The style sheet cuts
+off no row, so a wrong estimate costs a second sheet and never hides a failure.
 """
 
 import math
@@ -73,12 +73,11 @@ def fit(report: Report) -> FirstPage:
     def result_height(judged: _Judged) -> float:
         gate, result = judged
         left = lines(wording.criterion(result), _CRITERION, 0.95) * _LINE
-        measured = wording.measured(result)
+        meaning = term(result.meaning)
+        after, before = ("", meaning) if result.baseline_value else (meaning, "")
+        right = lines(wording.measured(result) + after, _MEASURED) * _LINE
         if explained(gate, result):
-            right = lines(measured, _MEASURED) * _LINE
-            right += lines(result.detail + term(result.meaning), _MEASURED, _SMALL) * _SMALL_LINE
-        else:
-            right = lines(measured + term(result.meaning), _MEASURED) * _LINE
+            right += lines(before + result.detail, _MEASURED, _SMALL) * _SMALL_LINE
         return max(left + _PLOT * wording.is_gain(gate, result), right) + _PADDING
 
     def results(wanted: Callable[[GateVerdict, Result], bool]) -> None:

@@ -4,9 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from seatrial.evidence.advice import Finding
 from seatrial.evidence.cost import Row
 from seatrial.evidence.verdict import EMULATED, NOISE_ONLY, GateVerdict, Result, TrialVerdict
-from seatrial.phrase import Phrase, listed
+from seatrial.phrase import Phrase, listed, sentences
 from seatrial.report.document import Report
 from seatrial.units import Unit, show
 
@@ -141,13 +142,16 @@ def summaries(rows: Iterable[Row]) -> list[str]:
     return [Phrase(": ").join([row.subject, row.summary]) for row in rows if row.summary]
 
 
-def first_advice(verdict: TrialVerdict) -> Iterator[str]:
+def topic(finding: Finding) -> str:
+    where = Phrase(" ({workload})", workload=finding.workload) if finding.workload else ""
+    return Phrase("{title}{where}.", title=finding.title, where=where)
+
+
+def way_out(finding: Finding) -> str:
+    return sentences(finding.action, Phrase("Expected gain: {gain}", gain=finding.gain))
+
+
+def first_advice(verdict: TrialVerdict) -> list[str]:
     """Without its evidence, so none where the measurement was not sound."""
-    for it in verdict.advice.findings[:1] if verdict.verdict != "invalid" else []:
-        yield Phrase(
-            "{title}{where}. {action} Expected gain: {gain}",
-            title=it.title,
-            where=Phrase(" ({workload})", workload=it.workload) if it.workload else "",
-            action=it.action,
-            gain=it.gain,
-        )
+    findings = verdict.advice.findings[:1] if verdict.verdict != "invalid" else []
+    return [sentences(topic(it), way_out(it)) for it in findings]
