@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from support import plans
 from support.trials import Trial, evenly
 
+from seatrial.evidence.probes import ColdRead
 from seatrial.evidence.records import Server, Turn, Wake
-from seatrial.evidence.storage import Reads
+from seatrial.evidence.storage import Device, Reads
 from seatrial.measure.telemetry import remote
 from seatrial.phrase import Phrase, plain
 
@@ -79,6 +80,22 @@ def test_storage_at_its_probed_ceiling():
 def test_storage_is_not_blamed_without_a_ceiling_that_it_reached(probes, action):
     first = restored(probes=probes).findings[0]
     assert (first.rule, first.action[: len(action)]) == ("measure-more", action)
+
+
+def test_a_probe_of_another_device_is_no_ceiling():
+    trial = made(evenly(10, 100, 2, cached_tokens=1000), probes={"disk": {"read_bandwidth": 5e7}})
+
+    def first_rule(probed):
+        def reads(number):
+            return Reads(
+                {"./kv": Device(number, "", "ext4", None, "device")}, {number: 10**9}, None
+            )
+
+        trial.journal[0].result.cold = ColdRead("./kv", 10**9, reads(probed))
+        trial.journal[-1].wake = Wake(reads("8:0"), 10**9)
+        return rules(trial.judge().advice)[0]
+
+    assert (first_rule("8:0"), first_rule("8:16")) == ("storage-bound", "measure-more")
 
 
 @pytest.mark.parametrize(

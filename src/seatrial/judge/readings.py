@@ -104,7 +104,7 @@ def _add(streams: _Streams, sample: Sample, name: str, start: float, end: float)
     nodes = streams.setdefault(name, {}).setdefault(sample.source, {})
     stream = nodes.get(sample.node) or nodes.setdefault(sample.node, _Stream())
     stream.reading += Reading(value * seconds, seconds, 1)
-    if name not in _RATES and end - sample.at < 4 * sample.seconds:
+    if name not in _RATES:
         left = min(sample.seconds, end - sample.at)
         stream.tail = Reading(value * left, left)
 

@@ -1,15 +1,17 @@
 """One workload on one arm, with all that the trial knows of the resources under it."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from seatrial.evidence.records import Probed, Run
+from seatrial.evidence.records import Run
+from seatrial.evidence.storage import Device
 from seatrial.judge import storage_validity
+from seatrial.judge.advice import probed
 from seatrial.judge.measured import Step
 from seatrial.judge.readings import Reading
 from seatrial.judge.samples import Load
-from seatrial.plan.probe import PathProbe
 from seatrial.plan.schema import Plan, Storage
 from seatrial.plan.targets import Source
 
@@ -93,33 +95,32 @@ class Case:
     @cached_property
     def read_ceiling(self) -> float:
         """The best that probes read from each of its devices. They must all have been probed."""
-        wakes = (run.wake for run in self.runs if run.wake)
-        devices = {path: it.id for wake in wakes for path, it in wake.reads.devices.items()}
-        best: dict[str, float] = {}
+        evidence, best = self.step.series.evidence, dict[str, float]()
+        # In a cluster, one node's figure is no ceiling for all of them.
+        wanted = (
+            r"total\.(.*\.)?read_bandwidth" if evidence.environment.nodes else ".*read_bandwidth"
+        )
         for storage in self.storage:
-            speeds = {}
-            for path, probe in self._probes("storage"):
-                cold, arm = probe.result.cold, probe.turn.arm
-                ids = [it.id for it in cold.reads.devices.values()] if cold else []
-                if storage.path in devices:
-                    same = devices[storage.path] in ids
-                else:  # Under another arm, something else may have been mounted there.
-                    same = storage.overlaps(path) and storage in self._whole_plan.storage(arm)
-                for name, speed in probe.result.values.items() if same else []:
-                    if name.endswith("read_bandwidth"):
-                        speeds[speed] = ids[0] if ids else path
+            device = self._devices.get(storage.path)
+            speeds = [
+                (speed, min(probe.devices, default=probe.path))
+                for probe in probed.of_kind(evidence, "storage")
+                if (device.id in probe.devices if device else storage in probe.storage)
+                for name, speed in probe.values.items()
+                if re.fullmatch(wanted, name)
+            ]
             if not speeds:
                 return math.nan
-            best[speeds[max(speeds)]] = max(speeds)
+            speed, which = max(speeds)
+            best[which] = speed
         return sum(best.values()) or math.nan
 
     @property
     def link_ceiling(self) -> float:
         """Of the network, where the storage lies across one."""
-        wakes = (run.wake for run in self.runs if run.wake)
-        seen = {it.transport for wake in wakes for it in wake.reads.devices.values()}
-        remote = _FABRICS & (seen | {storage.transport for storage in self.storage})
-        return self._best("network", "bandwidth") if remote else math.nan
+        transports = {it.transport for it in self._devices.values()}
+        remote = _FABRICS & (transports | {storage.transport for storage in self.storage})
+        return self._best("network", "bandwidth") * self.engines if remote else math.nan
 
     @property
     def copy_ceiling(self) -> float:
@@ -128,19 +129,9 @@ class Case:
         return math.nan if self.runs[0].server.emulated else each * self.engines
 
     @property
-    def _whole_plan(self) -> Plan:
-        return self.step.series.evidence.plan
+    def _devices(self) -> dict[str, Device]:
+        return next((run.wake.reads.devices for run in self.runs if run.wake), {})
 
     def _best(self, kind: str, name: str) -> float:
-        found = (probe.result.values.get(name, 0) for _, probe in self._probes(kind))
-        return max(found, default=0) or math.nan
-
-    def _probes(self, kind: str) -> list[tuple[str, Probed]]:
-        """With the path that each was aimed at."""
-        plan, found = self._whole_plan, []
-        settings = {gate.name: getattr(gate, "probes", {}) for gate in plan.gates}
-        for probe in self.step.series.evidence.of(Probed):
-            if (it := settings.get(probe.turn.gate, {}).get(probe.name)) and it.kind == kind:
-                path = plan.probe_path(it, probe.turn.arm) if isinstance(it, PathProbe) else ""
-                found.append((path, probe))
-        return found
+        probes = probed.of_kind(self.step.series.evidence, kind)
+        return max((probe.values.get(name, 0) for probe in probes), default=0) or math.nan
