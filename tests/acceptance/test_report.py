@@ -3,6 +3,7 @@
 import io
 import re
 import shutil
+import unicodedata
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -50,6 +51,7 @@ def opened(browser, path):
 def require_one_sheet(page, language):
     for paper in ("A4", "Letter"):
         first = PdfReader(io.BytesIO(page.pdf(format=paper))).pages[0].extract_text()
+        first = unicodedata.normalize("NFKC", first)  # Some characters come back as radicals.
         assert LAST_ON_THE_FIRST_PAGE[language].replace(" ", "") in "".join(first.split()), paper
 
 
@@ -95,7 +97,7 @@ def test_a_crowded_first_page_is_still_one_sheet(browser, tmp_path, language, fa
 
 def test_the_browser_would_tell_of_a_request_and_of_a_second_sheet(browser, tmp_path):
     text = html.render(Report(crowded(3)))
-    text = text.replace("<footer>", '<img src="absent.png" height="500"><footer>')
+    text = text.replace("<footer>", '<p style="height: 50rem"><img src="absent.png"></p><footer>')
     (path := tmp_path / "report.html").write_text(text, "utf-8")
     page, complaints = opened(browser, path)
     assert any("absent.png" in it for it in complaints)

@@ -99,7 +99,9 @@ class Timeline:
             count += int(load.totals["ok"])
         chance = np.random.default_rng(0)
         whole = count <= _MOST_REQUESTS and len(self.runs) <= 4 * _MOST_TABLES
-        chosen = chance.permutation(len(self.runs))[: None if whole else _MOST_TABLES]
+        # One run from each stretch, at random, since every nth might always be the same workload.
+        stretches = len(self.runs) if whole else min(len(self.runs), _MOST_TABLES)
+        chosen = [chance.choice(it) for it in np.array_split(np.arange(len(self.runs)), stretches)]
         dots: dict[str, list[Floats]] = {run.turn.arm: [] for _, run in self.runs} | {_FILL: []}
         for series, run in (self.runs[it] for it in chosen):
             table = series.evidence.requests[run.number]
