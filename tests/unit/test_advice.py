@@ -150,6 +150,19 @@ def test_cards_are_idle_only_while_there_is_work(use, ttft, limits, idle):
     assert ("idle-cards" in rules(found)) == idle
 
 
+def test_engines_with_nothing_to_do_are_neither_idle_nor_unexplained():
+    """One request at a time keeps one of four engines busy."""
+    engine = {"url": [f"http://127.0.0.1:{port}" for port in range(1, 5)]}
+    read = [("nvml", "", "accelerators.use", 0.25)]
+    found = advised(evenly(100, 100, 1), read, engine=engine)
+    assert (parts(found), "idle-cards" in rules(found)) == (approx({"compute": 1}), False)
+
+
+def test_a_cache_with_no_hits_at_all_is_checked_before_it_is_enlarged():
+    first = advised(evenly(10, 100, 1, reusable=900)).findings[0]
+    assert (first.rule, "check that it is on" in first.action) == ("cache-too-small", True)
+
+
 def test_idle_cards_are_not_called_slow():
     found = advised(evenly(10, 100, 10), [("nvml", "", "accelerators.use", 0.1)])
     assert (rules(found)[0], "compute-bound" in rules(found)) == ("idle-cards", False)

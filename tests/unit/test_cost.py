@@ -10,6 +10,7 @@ from seatrial.errors import BadInput
 from seatrial.evidence.telemetry import Sample
 from seatrial.judge import telemetry
 from seatrial.plan import reader
+from seatrial.trial import metering
 
 approx = pytest.approx
 METER = {"power": {"command": "pdu", "covers": "the rack"}}
@@ -245,6 +246,13 @@ def test_a_summary_joins_nodes_by_each_signals_rule():
     assert [found.figures["nvml", name].mean for name in names] == approx([400, 0.4, 80])
     assert list(found.energy().values()) == [4000]
     assert list(telemetry.summarise(samples, nodes=["a", "b", "c"]).energy().values()) == [None]
+
+
+def test_one_chassis_is_refused_as_a_clusters_meter():
+    power = {"redfish": "https://127.0.0.1/redfish/v1/Chassis/1/Power"}
+    trial = Trial(plans.soak(ENERGY), nodes=["a", "b"], telemetry={"power": power})
+    with pytest.raises(BadInput, match="needs the power of every node"):
+        metering.require(trial)
 
 
 def priced(**item):

@@ -45,9 +45,15 @@ class Reading:
 class _Stream:
     """One signal of one source on one node, within one run."""
 
-    reading: Reading = Reading()
-    tail: Reading = Reading()
+    integral: float = 0.0
+    seconds: float = 0.0
+    count: int = 0
+    last: float = 0.0
+    left: float = 0.0
     """The last reading also stands for what is left of the run, up to its own period."""
+
+    def reading(self) -> Reading:
+        return Reading(self.integral + self.last * self.left, self.seconds + self.left, self.count)
 
 
 _Streams = dict[str, dict[str, dict[str, _Stream]]]
@@ -103,10 +109,11 @@ def _add(streams: _Streams, sample: Sample, name: str, start: float, end: float)
         return
     nodes = streams.setdefault(name, {}).setdefault(sample.source, {})
     stream = nodes.get(sample.node) or nodes.setdefault(sample.node, _Stream())
-    stream.reading += Reading(value * seconds, seconds, 1)
+    stream.integral += value * seconds
+    stream.seconds += seconds
+    stream.count += 1
     if name not in _RATES:
-        left = min(sample.seconds, end - sample.at)
-        stream.tail = Reading(value * left, left)
+        stream.last, stream.left = value, min(sample.seconds, end - sample.at)
 
 
 def _choose(streams: _Streams, evidence: Evidence) -> dict[str, Reading]:
@@ -117,7 +124,7 @@ def _choose(streams: _Streams, evidence: Evidence) -> dict[str, Reading]:
         each = []
         for node in machines or [""]:
             read = (streams.get(name, {}).get(source, {}).get(node) for source in sources)
-            if not (options := [it.reading + it.tail for it in read if it]):
+            if not (options := [it.reading() for it in read if it]):
                 return None
             each.append(max(options, key=lambda it: it.integral))
         return _joined(each, across(name, (it.integral / it.seconds for it in each)))
@@ -125,7 +132,7 @@ def _choose(streams: _Streams, evidence: Evidence) -> dict[str, Reading]:
     for name, sources in streams.items():
         exporters = [source for source in sources if source.startswith("prometheus.")]
         if name.startswith("engine."):  # Each exporter is an engine of its own.
-            engines = [it.reading for by_node in sources.values() for it in by_node.values()]
+            engines = [it.reading() for by_node in sources.values() for it in by_node.values()]
             found[name] = _joined(engines, sum(it.integral / it.seconds for it in engines))
         elif name == "accelerators.power" and len(exporters) > 1 and not nodes:
             continue  # They may be of the same cards, or of other machines'.

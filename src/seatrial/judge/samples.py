@@ -105,7 +105,7 @@ def of_requests(
         "short_inputs": (done["input_tokens"] < SHORTEST_INPUT * done["asked_input"]).sum(),
         "known_cached": np.nansum(done["cached_tokens"]),
         "unearned_hits": np.fmax(done["cached_tokens"] - done["reusable"], 0).sum(),
-        **{name: done[name].sum() for name in ("reusable", "ttft", "ttft_lag", "streamed")},
+        **{name: done[name].sum() for name in ("reusable", "ttft", "ttft_lag", "latency")},
         "computed_tokens": computed.sum(),
         "waiting": _any_of(done["sent"], done["ttft"]),
         "active": _any_of(done["sent"], done["latency"]),

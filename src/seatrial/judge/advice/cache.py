@@ -85,7 +85,12 @@ def _too_small(case: Case, split: Split, rates: Phrase, hits: float, most: float
         gain = Phrase(
             "Up to {share} of input tokens need not be computed.", share=percent(most - hits)
         )
-    if isinstance(workload, Trace):
+    if case.storage and not hits:
+        action = Phrase(
+            "Nothing at all came from this arm's cache. Before enlarging it, check that it is on "
+            "and that every engine reaches it."
+        )
+    elif isinstance(workload, Trace):
         action = Phrase(
             "Add capacity, and choose how much from the curve that `seatrial size --trace "
             "{file}` draws.",

@@ -47,6 +47,10 @@ class Case:
         urls = self.plan.engine.url if self.plan.engine else []
         return max(len(urls), len(self.step.series.evidence.environment.nodes), 1)
 
+    def at_work(self, request_seconds: float, seconds: float) -> float:
+        """How many engines had a request at once. Under a light load that is not all of them."""
+        return min(self.engines, request_seconds / seconds)
+
     @property
     def token_bytes(self) -> float:
         return self.runs[0].server.kv_bytes_per_token or self.plan.kv_bytes_per_token or math.nan
@@ -61,7 +65,9 @@ class Case:
     @property
     def busy(self) -> float:
         """The cards' use while any request was in flight, since between requests idle is right."""
-        use = self.mean("accelerators.use") * self.load.seconds / self.load.totals["active"]
+        totals = self.load.totals
+        use = self.mean("accelerators.use") * self.load.seconds / totals["active"]
+        use *= self.engines / self.at_work(totals["latency"], totals["active"])
         return 1.0 if use > 1 else use
 
     @cached_property

@@ -29,31 +29,26 @@ def of(case: Case) -> Split:
     storage, transfer = served * busy("storage"), served * busy("copy")
     if busy("network") >= 0.9:  # The storage probe crossed that link too, and found its limit.
         storage, transfer = 0.0, transfer + served * busy("network")
+    own = totals["computed_tokens"] * case.pace / totals["ok"] if "compute" in ceilings else 0.0
     compute, queue = _as_the_engine_says(case)
     if math.isnan(queue):
-        share = (
-            min(ceilings["compute"].used / ceilings["compute"].most, 1)
-            if "compute" in ceilings
-            else 0
-        )
-        if case.busy * totals["active"] < share * waiting:  # Idle cards were not computing.
-            share = case.busy * totals["active"] / waiting
-        compute = min(
-            served * share, share and totals["computed_tokens"] * case.pace / totals["ok"]
-        )
-        queue = served * share - compute
+        prefills = served * _prefilling(case, ceilings.get("compute"))
+        compute = min(prefills, own)
+        queue = prefills - compute
         basis += _estimated(case)
     else:
         # vLLM counts a request as queued while its KV loads.
         queue = max(queue - storage - transfer, 0)
         basis.append(Phrase("Queueing is the engine's own count, less any time spent loading KV."))
-        if math.isnan(compute):
-            own = totals["computed_tokens"] * case.pace / totals["ok"]
-            compute = own if own > 0 else 0.0
+        compute = own if math.isnan(compute) else compute
     basis += _of_storage(case, ceilings.get("storage"))
 
-    parts: dict[Part, float] = {"queue": queue, "storage": storage, "transfer": transfer}
-    parts["compute"] = compute
+    parts: dict[Part, float] = {
+        "queue": queue,
+        "storage": storage,
+        "transfer": transfer,
+        "compute": compute,
+    }
     if (known := sum(parts.values())) > served:  # Reads overlap compute.
         parts = {part: seconds * served / known for part, seconds in parts.items()}
     if totals["failed"]:
@@ -71,7 +66,8 @@ def of(case: Case) -> Split:
 
 def _ceilings(case: Case, waiting: float) -> Iterator[tuple[str, Ceiling]]:
     read, restored = case.read_bytes / waiting, case.restored_bytes / waiting
-    computed, fastest = case.load.totals["computed_tokens"] / waiting, case.engines / case.pace
+    computed = case.load.totals["computed_tokens"] / waiting
+    fastest = case.at_work(case.load.totals["ttft"], waiting) / case.pace
     yield "storage", Ceiling(Phrase("storage reads"), read, case.read_ceiling, Unit.BANDWIDTH)
     yield "network", Ceiling(Phrase("the network"), read, case.link_ceiling, Unit.BANDWIDTH)
     yield (
@@ -79,6 +75,13 @@ def _ceilings(case: Case, waiting: float) -> Iterator[tuple[str, Ceiling]]:
         Ceiling(Phrase("copies to the cards"), restored, case.copy_ceiling, Unit.BANDWIDTH),
     )
     yield "compute", Ceiling(Phrase("prefill"), computed, fastest, Unit.TOKEN_RATE)
+
+
+def _prefilling(case: Case, ceiling: Ceiling | None) -> float:
+    """The share of the wait in which prefills ran. Idle cards were running none."""
+    share = min(ceiling.used / ceiling.most, 1) if ceiling else 0.0
+    by_cards = case.busy * case.load.totals["active"] / case.load.totals["waiting"]
+    return by_cards if by_cards < share else share
 
 
 def _as_the_engine_says(case: Case) -> tuple[float, float]:
