@@ -3,6 +3,7 @@ import csv as csv_reader
 import io
 import re
 from html.parser import HTMLParser
+from itertools import product
 from xml.etree import ElementTree
 
 import numpy as np
@@ -19,6 +20,7 @@ from seatrial.evidence.host import Host
 from seatrial.evidence.records import Environment, Evidence, Run, Server, Turn
 from seatrial.evidence.telemetry import Sample
 from seatrial.evidence.verdict import Check
+from seatrial.judge import trial
 from seatrial.judge.series import Series
 from seatrial.plan.schema import Plan
 from seatrial.report import csv, first_page, formats, html, junit, markdown, timeline
@@ -166,6 +168,11 @@ def test_the_title_states_the_verdict(verdict, language):
     assert html.stated_verdict(page) == verdict
 
 
+def recorded(content, runs, tables):
+    environment = Environment(started="", seed=0, host=Host(), versions={})
+    return Evidence(Plan.model_validate(content), environment, runs, tables)
+
+
 def soak(cycles, size):
     """Ten seconds a cycle. In the eighth, one request is slow and one fails."""
     rows = [requests.Request(it, it / size, 0.1, 0.2, output_tokens=2) for it in range(size)]
@@ -176,10 +183,27 @@ def soak(cycles, size):
         Run(at=10 * it + 10, turn=Turn("G4", "disk", it), number=it, planned=0, seconds=10, **same)
         for it in range(cycles)
     ]
-    plan = Plan.model_validate(plans.plan(plans.soak("error_rate == 0")))
-    environment = Environment(started="", seed=0, host=Host(), versions={})
-    series = Series(Evidence(plan, environment, runs, tables), plan, "G4")
+    evidence = recorded(plans.plan(plans.soak("error_rate == 0")), runs, tables)
+    series = Series(evidence, evidence.plan, "G4")
     return timeline.Timeline([(series, run) for run in runs])
+
+
+@pytest.mark.parametrize("rows", [[], [requests.Request(0, 0, error="cut")]], ids=["none", "cut"])
+def test_a_trial_in_which_no_request_succeeded_still_gets_its_report(rows):
+    either = "error_rate <= 100%"
+    soaked = plans.soak(either, workloads=["restore"])
+    content = plans.plan(plans.compare("ttft.p50 improves >= 5%", either, pairs=1), soaked)
+    content["workloads"]["restore"]["concurrency"] = [1, 2]
+    turns = [Turn("G3", arm, 0, "disk") for arm in content["arms"]] + [Turn("G4", "disk")]
+    same = {"workload": "restore", "planned": len(rows), "seconds": 0, "server": Server()}
+    runs = [
+        Run(turn=turn, level=level, phase=phase, number=0, **same)
+        for turn, level, phase in product(turns, ["c1", "c2"], ["fill", "measure", "warm"])
+    ]
+    evidence = recorded(content, runs, {0: requests.table(rows)})
+    verdict = trial.judge(evidence)
+    verdict.gates[1].verdict = "fail"  # So that the soak is drawn too.
+    assert html.render(Report(verdict, evidence)).count("<img") >= 8
 
 
 def test_sampling_a_timeline_hides_neither_the_slowest_request_nor_a_failure():

@@ -93,8 +93,13 @@ def _clock(axes: Axes, seconds: float, most: int = 8) -> None:
     axes.set_xlim(0, seconds)
 
 
+def _beyond(most: float) -> float:
+    """Where every request failed, there is nothing to draw."""
+    return 1.12 * most if 0 < most < np.inf else 1
+
+
 def _from_zero(axes: Axes, unit: Unit, ticks: int = 5) -> None:
-    axes.set_ylim(0, axes.dataLim.ymax * 1.12 if axes.dataLim.ymax > 0 else 1)
+    axes.set_ylim(0, _beyond(axes.dataLim.y1))
     _in_units(axes.yaxis, unit, ticks)
     if unit is Unit.TOKEN_RATE:  # Too long to repeat at every tick.
         axes.set_ylabel(str(unit))
@@ -135,7 +140,7 @@ def distribution(axes: Axes, say: Say, timings: Mapping[str, Distribution]) -> N
         ranks = np.searchsorted(weights[order].cumsum(), shares * found.count)
         axes.plot(found.values[order][ranks], shares, color=colour)
     axes.set(ylabel=say(Phrase("share of requests")), ylim=(0, 1.02))
-    axes.set_xlim(0, axes.dataLim.xmax * 1.08 if axes.dataLim.xmax > 0 else 1)
+    axes.set_xlim(0, _beyond(axes.dataLim.x1))
     _in_units(axes.xaxis, Unit.SECONDS)
     _in_units(axes.yaxis, Unit.FRACTION, 5)
     _legend(axes, say, list(timings))
