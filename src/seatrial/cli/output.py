@@ -39,7 +39,9 @@ def progress(text: str) -> None:
 def json(value: Mapping[str, object]) -> None:
     import msgspec
 
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    from seatrial.phrase import plain
+
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value, enc_hook=plain)) + b"\n")
 
 
 def show(renderable: "RenderableType") -> None:
@@ -51,11 +53,11 @@ def show(renderable: "RenderableType") -> None:
 def verdict(found: "TrialVerdict", as_json: bool, **extra: object) -> None:
     import msgspec
 
-    from seatrial.report import terminal, wording
+    from seatrial.report import language, terminal, wording
 
     if as_json:
         json(msgspec.structs.asdict(found) | extra)
     else:
         show(terminal.render(found))
     for cause in wording.causes(found):
-        say(cause)
+        say(language.say(cause))

@@ -10,13 +10,16 @@ import msgspec
 
 from seatrial.errors import BadInput, explain
 from seatrial.evidence import rundir, signature
-from seatrial.evidence.records import FORMAT
+from seatrial.evidence.records import FORMAT, Evidence
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.judge import trial
+from seatrial.phrase import plain
 from seatrial.report import html
+from seatrial.report.document import Report
 
 # A later release may word the same finding better. What `verify` prints is recomputed.
-_PROSE = {"detail", "caveats", "history", "meaning"}
+_PROSE = {"detail", "caveats", "history", "meaning", "notes", "summary", "basis", "resource"}
+_PROSE |= {"title", "evidence", "action", "gain"}
 
 
 @dataclass(frozen=True)
@@ -60,17 +63,24 @@ def verify(folder: Path, signers: Sequence[str] = (), of_plan: Sequence[str] = (
     ]
     faults += [f"The plan was not signed by {it}." for it in of_plan if it not in approved]
     claims = {
-        rundir.VERDICT: (msgspec.to_builtins(stated), msgspec.to_builtins(verdict)),
+        rundir.VERDICT: [msgspec.to_builtins(it, enc_hook=plain) for it in (stated, verdict)],
         signature.MANIFEST: (seal.predicate, predicate(verdict)),
         rundir.REPORT: ({"verdict": html.stated_verdict(page)}, {"verdict": verdict.verdict}),
     }
-    for name, pair in claims.items():
-        for difference in islice(_differences(*pair, ""), 1):
+    for name, (claimed, found) in claims.items():
+        for difference in islice(_differences(claimed, found, ""), 1):
             faults.append(f"{name} does not follow from the records: {difference}.")
     if faults:
         return Verification(seal, faults)
-    redrawn = html.render(evidence, verdict, seal.signers[0], approved, with_charts=False)
+    redrawn = html.render(sealed(evidence, verdict, seal.signers[0], approved), with_charts=False)
     return Verification(seal, [], verdict, approved, html.without_charts(page) == redrawn)
+
+
+def sealed(
+    evidence: Evidence, verdict: TrialVerdict, signer: str, of_plan: Sequence[str]
+) -> Report:
+    """The report as a trial leaves it, before anyone else has signed."""
+    return Report(verdict, evidence, evidence.plan.language, [signer], of_plan, sealed=True)
 
 
 def plan_signers(folder: Path) -> list[str]:
