@@ -6,6 +6,7 @@ from decimal import Decimal
 from enum import StrEnum
 
 from seatrial.errors import BadInput
+from seatrial.phrase import Phrase
 
 
 class Unit(StrEnum):
@@ -23,6 +24,7 @@ class Unit(StrEnum):
     WATTS = "W"
     JOULES = "J"
     CELSIUS = "°C"
+    MONEY = "money"
     TEXT = "text"
 
 
@@ -46,6 +48,7 @@ _SCALES: dict[Unit, dict[str, int | Decimal]] = {
     },
     Unit.FRACTION: {"": 1, "%": Decimal("0.01")},
     Unit.COUNT: {"": 1},
+    Unit.MONEY: {"": 1},
     Unit.TOKEN_RATE: dict.fromkeys(["", "/s", "tok/s", "token/s", "tokens/s"], 1),
     Unit.REQUEST_RATE: dict.fromkeys(["", "/s", "req/s", "request/s", "requests/s"], 1),
     Unit.RATE: dict.fromkeys(["", "/s"], 1),
@@ -62,6 +65,7 @@ _EXAMPLES = {
     Unit.BANDWIDTH: "a bandwidth, such as 11 GB/s or 100 Gbit/s",
     Unit.FRACTION: "a share, such as 5% or 0.05",
     Unit.COUNT: "a plain number, such as 8",
+    Unit.MONEY: "a plain amount in the plan's currency, such as 2.5",
     Unit.TOKEN_RATE: "a rate, such as 500 tokens/s",
     Unit.REQUEST_RATE: "a rate, such as 20 requests/s",
     Unit.RATE: "a rate, such as 20/s",
@@ -93,9 +97,9 @@ def parse(text: str, unit: Unit) -> float:
 def show(value: float | None, unit: Unit) -> str:
     """Three significant figures, in the unit that a person would pick."""
     if value is None or math.isnan(value):
-        return "unknown"
+        return Phrase("unknown")
     if math.isinf(value):
-        return "never (failed)"
+        return Phrase("never (failed)")
     match unit:
         case Unit.SECONDS:
             steps = [(3600.0, "h"), (120.0, "min"), (1.0, "s")]
@@ -108,7 +112,7 @@ def show(value: float | None, unit: Unit) -> str:
             return f"{_figures(value / 3600)} Wh"
         case Unit.FRACTION:
             return f"{_figures(100 * value)}%"
-        case Unit.COUNT:
+        case Unit.COUNT | Unit.MONEY:
             return _figures(value)
         case _:
             return f"{_figures(value)} {unit}"

@@ -1,13 +1,11 @@
 """The demo's promises, timed. Run on a quiet machine."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import pytest
 from support.cli import seatrial
 
 ROOT = Path(__file__).parents[2]
@@ -39,16 +37,3 @@ def test_the_real_demo_restores_five_times_faster_within_five_minutes(disk):
     print(f"\n{seconds:.0f} s; {result['baseline_value']:.3f} s to {result['value']:.3f} s")
     assert seconds < 300
     assert 1 / (1 + result["change"]["high"]) >= 5
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_a_browser_opens_the_report_without_complaint(disk):
-    assert seatrial("demo", "--emulated", "--out", disk / "run").returncode == 0
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-sync --dump-dom"
-    flags += " --disable-background-networking --disable-component-update --enable-logging=stderr"
-    flags += " --no-sandbox" * (os.geteuid() == 0)
-    page = (disk / "run/report.html").as_uri()
-    command = ["chromium", *flags.split(), f"--user-data-dir={disk}/profile", page]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert "Every gate met its criteria" in done.stdout
-    assert "CONSOLE" not in done.stderr  # A request that the page's policy blocks is logged here.

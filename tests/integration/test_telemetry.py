@@ -10,7 +10,6 @@ from importlib import resources
 from threading import Event
 from urllib.request import ProxyHandler, build_opener
 
-import jinja2
 import psutil
 import pytest
 from hypothesis import given
@@ -32,7 +31,8 @@ from seatrial.measure.telemetry.source import Raw, Source, sample
 from seatrial.metrics.telemetry import SIGNALS
 from seatrial.plan.telemetry import Telemetry
 from seatrial.report import host as report
-from seatrial.units import Unit, show
+from seatrial.report import templates
+from seatrial.report.document import Report
 
 
 def until(holds):
@@ -192,12 +192,8 @@ def test_energy_is_never_added_across_sources_or_guessed_over_a_long_gap(tmp_pat
     assert "line 22" in summarise(stored.read(tmp_path)).causes["sampler"]
     assert telemetry.latest(newest(tmp_path).values(), 21) == {"server.power": 100}
     assert telemetry.latest(newest(tmp_path).values(), 60) == {}
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("seatrial.report", "."), autoescape=True
-    )
-    templates.filters["show"] = lambda value, unit: show(value, Unit(unit))
     hardware = report.page(Host(name="n"), stored.read(tmp_path), "the rack")
-    page = templates.get_template("host.html.jinja").render(hardware=hardware)
+    page = templates.fill("sections/telemetry.html.jinja", Report(None), hardware=hardware)
     assert "2,000 J. It covers the whole server" in page
     assert "unknown. It covers the rack" in page
     assert "&lt;b&gt;" in page

@@ -117,6 +117,8 @@ class Run(Record, tag="run", kw_only=True):
     number: int
     planned: int
     seconds: float
+    ended: float | None = None
+    """On the trial's clock. Writing its table comes between this and `at`."""
     stall: float = 0.0
     client_cpu_seconds: float = 0.0
     clock_error: float = 0.0

@@ -20,6 +20,7 @@ from seatrial.evidence.records import FORMAT, AnyRecord, Environment, Evidence, 
 from seatrial.evidence.secrets import Redactor
 from seatrial.evidence.signature import MANIFEST
 from seatrial.evidence.verdict import TrialVerdict
+from seatrial.phrase import plain
 from seatrial.plan import rules
 from seatrial.plan.schema import Plan
 
@@ -74,7 +75,7 @@ class RunDirectory:
                 setattr(record, name, self.redactor.text(getattr(record, name)))
             if isinstance(record, Probed):
                 record.result.output = self.redactor.text(record.result.output)
-        self._write(JOURNAL, msgspec.json.Encoder().encode_lines(records), "ab")
+        self._write(JOURNAL, msgspec.json.Encoder(enc_hook=plain).encode_lines(records), "ab")
 
     def note(self, record: Record) -> None:
         """Journals if it can. A full disk must not stand between a change and its undoing."""
@@ -115,7 +116,7 @@ def plan_json(plan: Plan) -> bytes:
 
 
 def _json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value)) + b"\n"
+    return msgspec.json.format(msgspec.json.encode(value, enc_hook=plain)) + b"\n"
 
 
 def require_readable(path: Path) -> None:

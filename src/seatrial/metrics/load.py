@@ -5,15 +5,17 @@ import re
 from seatrial.metrics.cost import COST
 from seatrial.metrics.host import HOST
 from seatrial.metrics.metric import Catalogue, Metric
+from seatrial.phrase import Phrase
 from seatrial.units import Unit
 
 _TIMINGS = {
-    "ttft": "time to first token",
-    "answer_ttft": "time to first token after reasoning",
-    "itl": "gap between streamed chunks",
-    "tpot": "time per output token",
-    "latency": "time to last token",
+    "ttft": Phrase("time to first token"),
+    "answer_ttft": Phrase("time to first token after reasoning"),
+    "itl": Phrase("gap between streamed chunks"),
+    "tpot": Phrase("time per output token"),
+    "latency": Phrase("time to last token"),
 }
+_STATISTICS = {"p50": Phrase("median"), "mean": Phrase("mean"), "max": Phrase("max")}
 _STATISTIC = re.compile(rf"({'|'.join(_TIMINGS)})\.(mean|max|p([0-9]{{1,2}}(?:\.[0-9]{{1,4}})?))")
 
 
@@ -24,7 +26,8 @@ def _timing(name: str) -> Metric | None:
     quantile = float(percentile) / 100 if percentile else None
     if quantile == 0:
         return None
-    meaning = f"{'median' if quantile == 0.5 else statistic} {_TIMINGS[timing]}"
+    which = _STATISTICS.get("p50" if quantile == 0.5 else statistic, statistic)
+    meaning = Phrase("{statistic} {timing}", statistic=which, timing=_TIMINGS[timing])
     return Metric(name, Unit.SECONDS, "lower", meaning, statistic == "max", timing, quantile)
 
 

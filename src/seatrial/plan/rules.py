@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from seatrial.errors import BadInput, suggestion
 from seatrial.plan import cluster_rules
+from seatrial.plan.cost import require_known
 from seatrial.plan.lengths import spread
 from seatrial.plan.probe import PathProbe
 from seatrial.plan.schema import CompareGate, Gate, Plan, ProbeGate, SoakGate
@@ -27,6 +28,7 @@ def problems(plan: Plan) -> Iterator[Problem]:
         # Criteria are read against what the gate refers to, so that must be sound first.
         for location, message in list(_references(plan, gate)) or _criteria(plan, gate):
             yield ("gates", position, *location), message
+    yield from plan.cost.problems(list(plan.arms))
     for position, text in enumerate(plan.limits):
         try:
             live_limit(text)
@@ -164,6 +166,8 @@ def _require_readable(plan: Plan, gate: Gate, target: Target) -> None:
             raise BadInput("a restart would hide a leak. Judge leaks in a soak of their own.")
     if target.source.scope != "load" or not workload:
         return
+    arms = plan.stack(plan.soak_arm(gate)) if isinstance(gate, SoakGate) else plan.arms
+    require_known(target.metric, plan.cost, plan.telemetry.power, arms)
     if name in ("goodput", "slo_rate") and not workload.slo:
         raise BadInput(f'"{name}" needs an "slo" on workload "{target.source.name}".')
     if isinstance(workload, Synthetic):

@@ -13,7 +13,9 @@ from pydantic import (
 
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
+from seatrial.plan.advice import Thresholds
 from seatrial.plan.cluster import Cluster, Nodes, Sharing
+from seatrial.plan.cost import Cost
 from seatrial.plan.probe import PathProbe, Probe
 from seatrial.plan.probes import AnyProbe
 from seatrial.plan.telemetry import Telemetry
@@ -155,6 +157,8 @@ class Plan(Section):
     tokenizer: Text | None = None
     kv_dtype: Annotated[Dtype | None, Lower] = None
     kv_bytes_per_token: PositiveInt | None = None
+    language: Annotated[Literal["en", "zh"], Lower] = "en"
+    """Of the report that the trial writes."""
     hook_timeout: Seconds = 600
     limits: Criteria = []
     diagnostics: dict[Name, Text] = {}
@@ -167,6 +171,8 @@ class Plan(Section):
     ] = {"as-found": Arm()}
     workloads: dict[Name, Workload] = {}
     telemetry: Telemetry = Telemetry()
+    cost: Cost = Cost()
+    advice: Thresholds = Thresholds()
     gates: Annotated[list[Gate], Field(min_length=1)]
 
     @property

@@ -8,7 +8,7 @@ from seatrial.judge import gates as judging
 from seatrial.judge.series import Series
 from seatrial.measure import host
 from seatrial.plan.schema import CompareGate, Gate, InspectGate, ProbeGate, SoakGate
-from seatrial.trial import rollback, soak
+from seatrial.trial import metering, rollback, soak
 from seatrial.trial.loading import Round
 from seatrial.trial.rig import Rig
 from seatrial.trial.watch import Tripped, Watch
@@ -27,6 +27,7 @@ def run(rig: Rig, gate: Gate) -> None:
         case SoakGate():
             with suppress(Tripped):
                 soak.run(rig, gate)
+            metering.catch_up(rig.context)
 
 
 def _probe(rig: Rig, gate: ProbeGate) -> None:
@@ -64,6 +65,7 @@ def _pairs(rig: Rig, gate: CompareGate, baseline: str, candidate: str) -> None:
             for name, probe in gate.probes.items():
                 rig.probe(turn, name, probe)
 
+        metering.catch_up(context)
         # Stopping early can only ever give "invalid", so it bends no statistic.
         series = Series(context.evidence(), context.plan, gate.name, candidate)
         unread = judging.sheet_for(context.plan, gate, candidate).unread(series, candidate)

@@ -114,6 +114,7 @@ class Round:
             clock_error = self._context.clocks.set()
             before = self._rig.count_reads(self._paths) if wake else {}
             outcome = senders.run(self._context, nodes, job, sink)
+            ended = self._context.clocks.now()
             if wake:
                 self._count(wake, self._rig.reads_since(before, self._paths))
         run = Run(
@@ -124,6 +125,7 @@ class Round:
             number=next(self._rig.numbers),
             planned=outcome.planned,
             seconds=outcome.seconds,
+            ended=ended,
             stall=outcome.stall,
             client_cpu_seconds=outcome.cpu_seconds,
             clock_error=clock_error,

@@ -54,7 +54,7 @@ def require(context: Context) -> None:
 
 def catch_up(context: Context) -> None:
     """Until all power read so far is on disk, so that the judge now sees what `verify` will."""
-    now = time.monotonic() - context.rundir.origin + 0.1
+    now = context.clocks.now() + 0.1
 
     def written(newest: Collection[Sample]) -> bool:
         # A node's readings are written in order, so any later one shows that the rest are there.
@@ -81,4 +81,5 @@ def _wait(context: Context, done: Callable[[Collection[Sample]], bool]) -> Colle
     folder, deadline = context.rundir.path / telemetry.FOLDER, time.monotonic() + PATIENCE
     while not done(newest := telemetry.newest(folder).values()) and time.monotonic() < deadline:
         time.sleep(0.2)
+        context.monitor.collect(now=True)
     return newest

@@ -24,6 +24,7 @@ from seatrial.trial import (
     forecast,
     gates,
     history,
+    metering,
     preflight,
     resume,
     rollback,
@@ -81,8 +82,8 @@ def _run(
         evidence = context.evidence()
         verdict = trial.judge(evidence)
         directory.write_json(rundir.VERDICT, verdict)
-        page = html.render(evidence, verdict, keys.identify(key), verify.plan_signers(out))
-        directory.write(rundir.REPORT, page.encode())
+        report = verify.sealed(evidence, verdict, keys.identify(key), verify.plan_signers(out))
+        directory.write(rundir.REPORT, html.render(report).encode())
         signature.seal(out, key, verify.predicate(verdict))
         history.note(
             plan, so_far.environment.started, out, (verdict, time.monotonic() - directory.origin)
@@ -99,6 +100,7 @@ def _run_gates(rig: Rig, so_far: Evidence, guard: Guard, keep: bool) -> bool:
     try:
         context.clocks.set()
         with context.monitor.running(context.plan.telemetry, context.rundir.origin, context.folder):
+            metering.require(context)
             for gate in context.plan.gates:
                 if not _passes(rig, gate, finished=gate.name in finished):
                     break

@@ -15,6 +15,7 @@ from seatrial.judge.series import Series
 from seatrial.measure import gauges
 from seatrial.nodes.fleet import on
 from seatrial.plan.schema import SoakGate
+from seatrial.trial import metering
 from seatrial.trial.disruptions import Disruptions
 from seatrial.trial.loading import Round
 from seatrial.trial.rig import Rig
@@ -70,6 +71,8 @@ def _spoilt(rig: Rig, gate: SoakGate, runs: list[Run]) -> bool:
     series, first = Series(evidence, context.plan, gate.name), runs[0].turn
     checks = list(series.checks())
     if first.round == 0:
+        metering.catch_up(context)
+        evidence.telemetry = context.evidence().telemetry
         checks += [
             *series.kv_checks(),
             *gates.sheet_for(context.plan, gate).unread(series, first.arm),

@@ -12,6 +12,7 @@ from seatrial.judge.advice import probed
 from seatrial.judge.measured import Step
 from seatrial.judge.readings import Reading
 from seatrial.judge.samples import Load
+from seatrial.plan.cluster import select
 from seatrial.plan.schema import Plan, Storage
 from seatrial.plan.targets import Source
 
@@ -44,8 +45,10 @@ class Case:
 
     @property
     def engines(self) -> int:
-        urls = self.plan.engine.url if self.plan.engine else []
-        return max(len(urls), len(self.step.series.evidence.environment.nodes), 1)
+        engine, nodes = self.plan.engine, self.step.series.evidence.environment.nodes
+        assert engine is not None
+        hosts = len(select(engine.nodes, nodes)) if engine.on_each_node else 1
+        return len(engine.url) * max(hosts, 1)
 
     def at_work(self, request_seconds: float, seconds: float) -> float:
         """How many engines had a request at once. Under a light load that is not all of them."""

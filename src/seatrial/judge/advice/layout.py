@@ -76,4 +76,6 @@ def choose(cases: Sequence[Case]) -> Layout:
 
 def _moves(case: Case) -> bool:
     workload = case.plan.workloads[case.source.name]
-    return isinstance(workload, Restore) and workload.fill_on != workload.wake_on
+    return isinstance(workload, Restore) and (
+        workload.migrate or workload.fill_on != workload.wake_on
+    )
