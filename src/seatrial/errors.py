@@ -19,10 +19,6 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Choose from: {', '.join(listed[:12])}{', …' if listed[12:] else '.'}"
 
 
-def some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
-
-
 def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."

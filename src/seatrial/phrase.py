@@ -1,6 +1,6 @@
 """Sentences that remember how they were made, so that a report can say them in another language."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 
@@ -39,6 +39,11 @@ def term(text: str) -> Phrase:
 
 def listed(parts: Iterable[str]) -> Phrase:
     return Phrase(", ").join(parts)
+
+
+def some(names: Sequence[str]) -> str:
+    first, rest = listed(names[:8]), len(names) - 8
+    return Phrase("{some} and {count} more", some=first, count=rest) if rest > 0 else first
 
 
 def sentences(*parts: str) -> Phrase:

@@ -22,6 +22,7 @@ from support.machines import prints, tool, tree
 from seatrial.errors import BadInput
 from seatrial.evidence import telemetry as stored
 from seatrial.evidence.host import Host
+from seatrial.evidence.records import Environment
 from seatrial.evidence.telemetry import Sample, newest
 from seatrial.judge.telemetry import summarise
 from seatrial.measure import telemetry
@@ -192,7 +193,11 @@ def test_energy_is_never_added_across_sources_or_guessed_over_a_long_gap(tmp_pat
     assert "line 22" in summarise(stored.read(tmp_path)).causes["sampler"]
     assert telemetry.latest(newest(tmp_path).values(), 21) == {"server.power": 100}
     assert telemetry.latest(newest(tmp_path).values(), 60) == {}
-    hardware = report.page(Host(name="n"), stored.read(tmp_path), "the rack")
+    hardware = report.page(
+        Environment(started="", seed=0, host=Host(name="n"), versions={}),
+        stored.read(tmp_path),
+        "the rack",
+    )
     page = templates.fill("sections/telemetry.html.jinja", Report(None), hardware=hardware)
     assert "2,000 J. It covers the whole server" in page
     assert "unknown. It covers the rack" in page

@@ -18,6 +18,7 @@ from seatrial import metrics
 from seatrial.evidence import verdict
 from seatrial.evidence.records import Fault
 from seatrial.measure.host import pci
+from seatrial.metrics.cluster import Across
 from seatrial.metrics.telemetry import SIGNALS
 from seatrial.phrase import Phrase, listed, plain, sentences, term
 from seatrial.plan.probes import storage
@@ -31,13 +32,14 @@ PUNCTUATION = {" ", ", ", ".", ":", ": "}
 def in_python():
     for path in SOURCE.rglob("*.py"):
         text = path.read_text()
-        if path.name == "phrase.py" or not re.search(r"\b(Phrase|Check|term)\(", text):
+        if not re.search(r"\b(Phrase|Check|term)\(", text):
             continue
         for node in ast.walk(ast.parse(text)):
             called = getattr(node.func, "id", "") if isinstance(node, ast.Call) else ""
             if called in ("Phrase", "Check", "term"):
                 first = node.args[0]
-                assert called == "term" or isinstance(first, ast.Constant), f"{path}:{node.lineno}"
+                literal = called == "term" or isinstance(first, ast.Constant)
+                assert literal or path.name == "phrase.py", f"{path}:{node.lineno}"
                 yield from [first.value] if isinstance(first, ast.Constant) else []
 
 
@@ -52,6 +54,7 @@ def in_templates():
 def kept_as_data():
     catalogues = [ANY, *(it for it in vars(metrics).values() if isinstance(it, metrics.Catalogue))]
     catalogues.append(storage.Settings.model_construct(kind="", model="any").catalogue())
+    catalogues.append(Across(catalogues[-1], totals=True))
     for meaning in [it.meaning for each in catalogues for it in each.usual]:
         yield term(meaning).template
     yield from (signal.meaning for signal in SIGNALS.values())

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from seatrial.errors import some
 from seatrial.evidence.records import Environment, Inspected, Probed, Run
 from seatrial.evidence.verdict import Check, NodeTable, Result, worst
 from seatrial.judge import criteria, inventory, outliers, scaling, senders
@@ -12,7 +11,7 @@ from seatrial.judge.series import Series
 from seatrial.judge.sheet import Sheet
 from seatrial.metrics import HOST, LOAD, Catalogue, Metric
 from seatrial.metrics.cluster import COUNT, OUTLIERS, Across
-from seatrial.phrase import Phrase
+from seatrial.phrase import Phrase, some
 from seatrial.plan import criteria as grammar
 from seatrial.plan.cluster import select
 from seatrial.plan.schema import InspectGate, Plan, ProbeGate

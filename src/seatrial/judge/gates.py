@@ -8,6 +8,7 @@ from seatrial.judge import cluster, comparison, criteria, inventory, soak, stati
 from seatrial.judge.samples import Tally
 from seatrial.judge.series import Series
 from seatrial.judge.sheet import Sheet
+from seatrial.phrase import Phrase
 from seatrial.plan.probe import PathProbe
 from seatrial.plan.schema import CompareGate, Gate, InspectGate, Plan, ProbeGate, SoakGate
 from seatrial.plan.targets import sources
@@ -73,10 +74,12 @@ def _present(sheet: Sheet, series: Series) -> bool:
 
 
 def _resolution(noise: float, pairs: int) -> str:
-    shares = (
-        show(it, Unit.FRACTION) for it in (noise, math.expm1(statistics.margin(noise, pairs)))
+    within = math.expm1(statistics.margin(noise, pairs))
+    return Phrase(
+        "Pairs vary by {noise}, so this many give a change to within {margin}.",
+        noise=show(noise, Unit.FRACTION),
+        margin=show(within, Unit.FRACTION),
     )
-    return "Pairs vary by {}, so this many give a change to within {}.".format(*shares)
 
 
 def goes_on(gate: CompareGate, verdict: Verdict) -> bool:
@@ -108,7 +111,7 @@ def _compare(evidence: Evidence, plan: Plan, gate: CompareGate, found: GateVerdi
 def _inspect(sheet: Sheet, series: Series) -> None:
     hosts = [it.host for it in series.evidence.of(Inspected) if it.gate == series.gate]
     if not hosts:
-        sheet.incomplete("No inventory was taken.")
+        sheet.incomplete(Phrase("No inventory was taken."))
         return
     found = inventory.tally(hosts[0])
     sheet.metrics = found.values
@@ -121,12 +124,15 @@ def _probe(sheet: Sheet, series: Series, gate: ProbeGate) -> None:
     sheet.examine(series)
     results = {probe.name: Tally(probe.result.values) for probe in series.of(Probed)}
     if missing := [name for name in gate.probes if name not in results]:
-        sheet.incomplete(f'Probe "{missing[0]}" did not run.')
+        sheet.incomplete(Phrase('Probe "{name}" did not run.', name=missing[0]))
         return
     for name, probe in gate.probes.items():
         if isinstance(probe, PathProbe) and probe.path:
             later = series.plan.not_in_force(probe.path, probe.arm or series.plan.baseline)
-            sheet.note(f'Probe "{name}" ran before arm "{arm}" was applied.' for arm, _ in later)
+            sheet.note(
+                Phrase('Probe "{name}" ran before arm "{arm}" was applied.', name=name, arm=arm)
+                for arm, _ in later
+            )
     if series.plan.cluster:
         cluster.probes(sheet, series, gate)
         return

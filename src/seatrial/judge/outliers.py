@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from statistics import median_high, median_low
 
-from seatrial.errors import some
 from seatrial.evidence.host import Host
 from seatrial.judge.audit import storage
 from seatrial.metrics import Catalogue
-from seatrial.phrase import Phrase
+from seatrial.phrase import Phrase, some
 from seatrial.units import Unit, show
 
 FAR = 1.25
@@ -70,7 +69,9 @@ def _differences(name: str, parts: dict[str, str], usual: Counter[str]) -> Itera
     theirs = ", ".join(usual - own)
     for value in own - usual:
         odd = some([part for part, it in parts.items() if it == value])
-        yield _unlike(f"{name} ({odd})" if odd else name, value, theirs)
+        yield _unlike(
+            Phrase("{name} ({parts})", name=name, parts=odd) if odd else name, value, theirs
+        )
 
 
 def _unlike(what: str, own: str, theirs: str) -> str:

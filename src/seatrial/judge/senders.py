@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from seatrial.errors import some
 from seatrial.evidence.records import Run
 from seatrial.evidence.requests import column, succeeded
 from seatrial.evidence.verdict import Check
 from seatrial.judge.storage_validity import LEAST_READ, LEAST_RESTORED
-from seatrial.phrase import Phrase
+from seatrial.phrase import Phrase, some
 
 
 def figures(tables: Iterable[pa.Table], names: list[str]) -> dict[str, dict[str, float]]:

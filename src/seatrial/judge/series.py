@@ -92,7 +92,10 @@ class Series:
         """Those that a single run can break for good, so that a trial may stop at the first."""
         for probe in self.of(Probed):
             if probe.result.cold:
-                yield storage_validity.probe_was_physical(probe.result.cold)
+                check = storage_validity.probe_was_physical(probe.result.cold)
+                if probe.node:
+                    check.detail = Phrase("On {nodes}: {text}", nodes=probe.node, text=check.detail)
+                yield check
         for run in self.runs:
             yield from self._run_checks(run)
 

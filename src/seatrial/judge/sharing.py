@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from seatrial.errors import some
 from seatrial.evidence.storage import Volume
+from seatrial.phrase import some
 from seatrial.plan.cluster import Sharing
 
 _CLUSTERED = {"gfs2", "ocfs2", "gpfs"}

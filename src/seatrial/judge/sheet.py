@@ -8,6 +8,7 @@ from seatrial.judge import caveats, criteria, load_validity, samples
 from seatrial.judge.samples import Load, Sample
 from seatrial.judge.series import Series
 from seatrial.metrics import LOAD
+from seatrial.phrase import Phrase
 from seatrial.plan import criteria as grammar
 from seatrial.plan.targets import Source, Target, among
 from seatrial.units import Unit
@@ -79,7 +80,7 @@ class Sheet:
         """A warm wake is often just shown, and then its lag misleads no verdict."""
         judged = [target.metric for target in self.required if target.source == source]
         if source.level and (judged or source.phase == "measure"):
-            who = f'For "{source.label()}" on arm "{arm}", the client'
+            who = Phrase('For "{load}" on arm "{arm}", the client', load=source.label(), arm=arm)
             self.check([load_validity.client_kept_up(who, loads, source.level, judged)])
 
     def unread(self, series: Series, arm: str) -> Iterator[Check]:
@@ -102,7 +103,10 @@ class Sheet:
             return
         usual = grammar.parse(f"{source.label(name)} <= {DEFAULT_ERROR_RATE:.0%}")
         result = criteria.as_it_stands(among([source], usual)[0], whole)
-        result.arm, result.detail = arm, f"The limit unless one is set.{commonest_error(whole)}"
+        result.arm, result.detail = (
+            arm,
+            Phrase("The limit unless one is set.") + commonest_error(whole),
+        )
         self.results.append(result)
 
     def fail_for(self, fault: Fault) -> None:
@@ -125,4 +129,4 @@ class Sheet:
 
 def commonest_error(sample: Sample) -> str:
     errors = sample.errors.most_common(1) if isinstance(sample, Load) else []
-    return "".join(f" The commonest error: {error}" for error, _ in errors)
+    return Phrase(" The commonest error: {error}", error=errors[0][0]) if errors else ""

@@ -67,6 +67,11 @@ def judge(sheet: Sheet, series: Series, gate: SoakGate) -> None:
     for source, pooled in blocks.items():
         sheet.kept_up(source, [block for block in pooled if isinstance(block, Load)], arm)
         sheet.limit_errors(source, pooled, arm)
+    counted = all("accelerators.ecc_uncorrected" in it.values for it in series.of(Gauged))
+    if series.evidence.environment.host.accelerators and not counted:
+        sheet.note(
+            [Phrase("The cards gave no ECC count, so only the kernel log could show an error.")]
+        )
     if not gate.arm and arm != list(series.plan.arms)[-1]:
         sheet.note(
             [

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
-from seatrial.errors import BadInput, explain, some
+from seatrial.errors import BadInput, explain
+from seatrial.phrase import some
 
 P = ParamSpec("P")
 S = TypeVar("S")
@@ -86,13 +87,13 @@ class Fleet(Generic[S]):
 def on(names: Iterable[str]) -> str:
     """The start of a message about these nodes, or nothing where there is no cluster."""
     listed = some(list(names))
-    return listed and f"On {listed}: "
+    return f"On {listed}: " if listed else ""
 
 
 def at(names: Iterable[str]) -> str:
     """The same, for the end of one."""
     listed = some(list(names))
-    return listed and f" on {listed}"
+    return f" on {listed}" if listed else ""
 
 
 def _plain(_: object, function: Callable[[], T]) -> T:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from seatrial.evidence.host import Accelerator, Host, PcieLink
+from seatrial.evidence.records import Environment
 from seatrial.evidence.telemetry import Sample
 from seatrial.judge import audit, telemetry
 from seatrial.judge.audit import accelerators
@@ -14,9 +15,11 @@ from seatrial.units import Unit, show
 _WORDS = {"fail": Phrase("Failed"), "warn": Phrase("Warning"), "unchecked": Phrase("Not checked")}
 
 
-def page(host: Host, samples: Iterable[Sample], meter_covers: str | None) -> dict[str, object]:
+def page(
+    environment: Environment, samples: Iterable[Sample], meter_covers: str | None
+) -> dict[str, object]:
     """What the sections on hardware and telemetry need."""
-    summary = telemetry.summarise(samples)
+    host, summary = environment.host, telemetry.summarise(samples, nodes=environment.nodes)
     energy = [
         (
             source,

@@ -15,7 +15,7 @@ from seatrial.evidence.records import (
     Step,
 )
 from seatrial.phrase import Phrase, term
-from seatrial.report import figures, first_page, host, language, templates, timeline, wording
+from seatrial.report import figures, first_page, host, language, nodes, templates, timeline, wording
 from seatrial.report.document import Report
 from seatrial.units import Unit, show
 
@@ -34,7 +34,7 @@ def render(report: Report, *, with_charts: bool = True) -> str:
             "devices": sorted({run.server.device for run in evidence.of(Run) if run.server.device}),
             "events": list(_events(evidence)),
             "attempts": evidence.of(Attempt)[-_MOST_ROWS:],
-            "hardware": host.page(evidence.environment.host, samples, covers),
+            "hardware": host.page(evidence.environment, samples, covers),
             "steps": evidence.of(Step),
         }
     return templates.fill(
@@ -44,6 +44,7 @@ def render(report: Report, *, with_charts: bool = True) -> str:
         first=first_page.fit(report),
         explained=first_page.explained,
         sections=sections,
+        nodes=nodes,
         draw=lambda chart: chart.draw(report) if with_charts else "",
         most_rows=_MOST_ROWS,
         most_charts=figures.MOST_CHARTS,

@@ -6,7 +6,7 @@ from functools import cache, partial
 import jinja2
 from markupsafe import Markup
 
-from seatrial.phrase import Phrase, listed, sentences, term
+from seatrial.phrase import Phrase, listed, sentences, some, term
 from seatrial.report import language, wording
 from seatrial.report.document import Report
 from seatrial.units import Unit, show
@@ -43,6 +43,7 @@ def _templates(spoken: str, escape: _Escape) -> jinja2.Environment:
         "say": say,
         "term": term,
         "listed": listed,
+        "some": some,
         "sentences": lambda parts: sentences(*parts),
         "opening": lambda text: (said := say(text))[:1].upper() + said[1:],
         "minute": lambda moment: moment[:16].replace("T", " ") + " UTC",

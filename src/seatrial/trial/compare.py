@@ -121,6 +121,10 @@ def _of_trial(path: Path, whole: bool) -> Iterator[ImportedRun]:
     for fault in evidence.of(Fault):
         if fault.turn.gate == gate.name:
             raise BadInput(f"{path} failed on a fault, whatever its figures: {fault.detail}")
+    if gate.nodes.failing or any(
+        isinstance(it, Probed) and it.node and it.turn.gate == gate.name for it in every
+    ):
+        raise BadInput(f"{path} must be judged node by node. Read its own verdict.")
     records = [it for it in every if it.turn.gate == gate.name]
     for record in records:
         turn = record.turn

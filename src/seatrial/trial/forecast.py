@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from seatrial.errors import BadInput, some
+from seatrial.errors import BadInput
 from seatrial.evidence.secrets import commands
 from seatrial.judge import statistics
+from seatrial.phrase import some
 from seatrial.plan.cluster import scales
 from seatrial.plan.lengths import spread
 from seatrial.plan.probe import PathProbe

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Collection
 
 from seatrial.errors import BadInput
-from seatrial.evidence import telemetry
 from seatrial.evidence.telemetry import Sample
 from seatrial.judge import readings
 from seatrial.metrics import Metric
@@ -78,8 +77,8 @@ def _required(plan: Plan) -> set[Metric]:
 
 
 def _wait(context: Context, done: Callable[[Collection[Sample]], bool]) -> Collection[Sample]:
-    folder, deadline = context.rundir.path / telemetry.FOLDER, time.monotonic() + PATIENCE
-    while not done(newest := telemetry.newest(folder).values()) and time.monotonic() < deadline:
+    deadline = time.monotonic() + PATIENCE
+    while not done(newest := context.monitor.newest()) and time.monotonic() < deadline:
         time.sleep(0.2)
         context.monitor.collect(now=True)
     return newest

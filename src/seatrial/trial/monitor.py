@@ -50,18 +50,22 @@ class Monitor:
             with suppress(OSError):
                 telemetry.append(self._folder, samples)
 
+    def newest(self) -> list[Sample]:
+        """Of each source, on each node."""
+        central = (it for it in telemetry.newest(self._folder).values() if not it.node)
+        return [*central, *self._newest.values()]
+
     def reading(self, name: str, nodes: list[str]) -> tuple[float | None, list[str]]:
         """A signal's latest value over those of the nodes that give it, and those that do not."""
         now = self._clocks.now()
-        central = (it for it in telemetry.newest(self._folder).values() if not it.node)
-        own = latest(central, now).get(name)
         self.collect()
         by_node: dict[str, list[Sample]] = defaultdict(list)
-        for sample in self._newest.values():
+        for sample in self.newest():
             by_node[sample.node].append(sample)
         each = {node: latest(by_node[node], now) for node in nodes}
         if given := {node: values for node, values in each.items() if name in values}:
             return telemetry.over_nodes(given)[name], [it for it in nodes if it not in given]
+        own = latest(by_node[""], now).get(name)
         return own, nodes if own is None else []
 
 

@@ -3,11 +3,12 @@
 from datetime import datetime
 from pathlib import Path
 
-from seatrial.errors import BadInput, some
+from seatrial.errors import BadInput
 from seatrial.evidence import rundir, signature
 from seatrial.evidence.records import Environment, Evidence, Fault, Finished, Resumed
 from seatrial.evidence.rundir import RunDirectory
 from seatrial.judge import trial
+from seatrial.phrase import some
 from seatrial.plan.schema import Plan
 from seatrial.trial import history
 

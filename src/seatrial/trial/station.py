@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from seatrial.errors import BadInput, some
+from seatrial.errors import BadInput
 from seatrial.evidence.secrets import Redactor
 from seatrial.nodes import Command, Fleet, LocalNode, Outcome, Service, Shell
+from seatrial.phrase import some
 from seatrial.plan.cluster import select
 from seatrial.plan.schema import Plan
 from seatrial.trial.undo import Ledger

@@ -19,7 +19,7 @@ from seatrial.report.document import Report
 
 # A later release may word the same finding better. What `verify` prints is recomputed.
 _PROSE = {"detail", "caveats", "history", "meaning", "notes", "summary", "basis", "resource"}
-_PROSE |= {"title", "evidence", "action", "gain"}
+_PROSE |= {"title", "evidence", "action", "gain", "outliers"}
 
 
 @dataclass(frozen=True)

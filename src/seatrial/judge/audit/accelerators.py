@@ -4,8 +4,8 @@ import re
 from collections import Counter
 
 from seatrial.evidence.host import Host
-from seatrial.judge.audit.finding import Finding, Findings, card_name, some, unchecked
-from seatrial.phrase import Phrase
+from seatrial.judge.audit.finding import Finding, Findings, card_name, unchecked
+from seatrial.phrase import Phrase, some
 
 _HEALTHY = {"ok", "available", "normal", "good", "healthy"}
 _THROUGH_PCIE = {"SYS", "NODE", "PHB", "PXB", "PIX", "PCIE", "SOC", "ETH"}

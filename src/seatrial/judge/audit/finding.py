@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from seatrial.evidence.host import Accelerator
-from seatrial.phrase import Phrase, listed
+from seatrial.phrase import Phrase, some
 
 Status = Literal["fail", "warn", "unchecked"]
 
@@ -31,13 +31,6 @@ def unchecked(what: str, devices: list[str], fix: str = "") -> Findings:
             Phrase("{what} is not known for {devices}.", what=what, devices=some(devices)),
             fix,
         )
-
-
-def some(names: list[str]) -> str:
-    first = listed(names[:8])
-    return (
-        Phrase("{some} and {count} more", some=first, count=len(names) - 8) if names[8:] else first
-    )
 
 
 def card_name(card: Accelerator) -> str:

@@ -1,8 +1,8 @@
 """Rules on the way from a card to its NIC and its drive."""
 
 from seatrial.evidence.host import Host, PcieLink
-from seatrial.judge.audit.finding import Finding, Findings, Status, card_name, some, unchecked
-from seatrial.phrase import Phrase, term
+from seatrial.judge.audit.finding import Finding, Findings, Status, card_name, unchecked
+from seatrial.phrase import Phrase, some, term
 
 _BUSY = 0.5
 _ON_THE_HOST = Phrase("Inspect the host, and not a guest.")
