@@ -48,18 +48,20 @@ class DirectoryTier:
         with folder.locked(path):
             for victim in folder.surplus(path, budget, spare=()) or []:
                 victim.delete()
-        self._load()
+        self.load()
         self._read_pool = ThreadPoolExecutor(_READERS, "seatrial-read")
         self._write_pool = ThreadPoolExecutor(_WRITERS, "seatrial-write")
 
-    def _load(self) -> None:
+    def load(self) -> None:
         for found, _ in segment.scan(self._path):
             if found.block_size != self._block_size:
                 continue
+            found = self._segments.get(found.path, found)
             try:
                 for slot, (digest, checksum) in enumerate(found.records()):
-                    self._places[digest] = _Place(found, slot, checksum)
-                    found.digests.append(digest)
+                    if digest not in self._places:
+                        self._places[digest] = _Place(found, slot, checksum)
+                        found.digests.append(digest)
             except OSError:
                 self.counters.add("read_errors")
             self._segments[found.path] = found

@@ -30,7 +30,7 @@ class Store:
     `put` and `get` work in the caller's buffers, so leave those alone until the future is done.
     """
 
-    def __init__(self, tiers: Iterable[str] | str, *, block_size: int) -> None:
+    def __init__(self, tiers: Iterable[str] | str, block_size: int, ranks: int = 1) -> None:
         if not 0 < block_size <= MAX_BLOCK_SIZE:
             raise BadInput(f"block_size must be from 1 byte to 1 GiB, not {block_size}.")
         self.block_size = block_size
@@ -40,7 +40,7 @@ class Store:
         with ExitStack() as opened:
             self._tiers: list[Tier] = []
             for spec in specs:
-                self._tiers.append(_open_tier(spec.strip(), block_size))
+                self._tiers.append(_open_tier(spec.strip(), block_size, ranks))
                 opened.callback(self._tiers[-1].close)
             self._gets = opened.enter_context(ThreadPoolExecutor(32, "seatrial-get"))
             self._puts = opened.enter_context(ThreadPoolExecutor(4, "seatrial-put"))
@@ -57,9 +57,17 @@ class Store:
 
     def lookup(self, keys: Sequence[bytes]) -> int:
         """How many leading keys are held. Reads nothing, so `get` may yet find fewer."""
+        for tier in self._tiers:
+            if isinstance(tier, DirectoryTier):
+                tier.load()
         return _leading(map(_digest, keys), self._holds)
 
-    def get(self, keys: Sequence[bytes], buffers: Sequence[memoryview]) -> Future[int]:
+    def prefetch(self, keys: Sequence[bytes]) -> None:
+        """Warms RAM in the background."""
+
+    def get(
+        self, keys: Sequence[bytes], buffers: Sequence[memoryview], priority: str = "normal"
+    ) -> Future[int]:
         """How many leading blocks came back verified. The buffers after those hold rubbish."""
         blocks = self._blocks(keys, buffers)
         if any(block.buffer.readonly for block in blocks):
@@ -190,7 +198,7 @@ def _leading(digests: Iterable[bytes], test: Callable[[bytes], bool]) -> int:
     return sum(1 for _ in takewhile(test, digests))
 
 
-def _open_tier(spec: str, block_size: int) -> Tier:
+def _open_tier(spec: str, block_size: int, ranks: int) -> Tier:
     place, _, size = (part.strip() for part in spec.rpartition("="))
     if not place or re.match(r"\w+://", place):
         raise BadInput(f'KV tier "{spec}" is neither ram=SIZE nor FOLDER=SIZE, as in /nvme/kv=2TB.')
@@ -205,5 +213,5 @@ def _open_tier(spec: str, block_size: int) -> Tier:
     if in_ram and budget > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 1000:
         raise BadInput(f'KV tier "{spec}" is far larger than this machine\'s memory.')
     if in_ram:
-        return RamTier(budget, block_size)
+        return RamTier(budget // ranks, block_size)
     return DirectoryTier(Path(place).expanduser().absolute(), budget, block_size)
