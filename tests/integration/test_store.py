@@ -17,8 +17,7 @@ import pytest
 from seatrial import directio
 from seatrial.errors import BadInput
 from seatrial.kv import Store, prefix_keys
-from seatrial.kv import store as store_module
-from seatrial.kv.segment import SegmentWriter
+from seatrial.kv import backlog
 
 SIZE = 8192
 
@@ -72,7 +71,7 @@ def test_blocks_are_found_after_a_restart(tier, size):
 
 def test_neighbours_come_from_the_device_in_one_call(filled, tier, monkeypatch):
     calls, preadv = [], os.preadv
-    monkeypatch.setattr(os, "preadv", lambda *it: calls.append(len(it[1])) or preadv(*it))
+    monkeypatch.setattr(os, "preadv", lambda *it: calls.append(len(it[1][0]) // SIZE) or preadv(*it))
     with Store([tier], block_size=SIZE) as store:
         before = psutil.Process().io_counters().read_bytes
         assert get(store, chain("a", 10)) == get(store, chain("a", 10)) == 10
@@ -134,7 +133,7 @@ def test_no_damage_to_an_index_serves_a_wrong_block(filled, tier):
 def test_a_bad_copy_in_ram_falls_through_to_disk(tier):
     with Store(["ram=1MB", tier], block_size=SIZE) as store:
         put(store, chain("a", 3))
-        store._tiers[0]._slots[1, 99] ^= 1
+        store._tiers[0]._arena[SIZE + 99] ^= 1
         assert get(store, chain("a", 3)) == 3
         assert store.counters()["ram"]["bad_blocks"] == 1
 
@@ -259,9 +258,9 @@ def test_a_failed_write_is_never_silent(tier):
 
 
 def test_a_full_queue_sheds_or_waits(tier, monkeypatch):
-    gate, write = threading.Event(), SegmentWriter.write
-    monkeypatch.setattr(SegmentWriter, "write", lambda *it: gate.wait() and write(*it))
-    monkeypatch.setattr(store_module, "_QUEUE_BYTES", SIZE)
+    gate, write = threading.Event(), directio.DirectFile.write
+    monkeypatch.setattr(directio.DirectFile, "write", lambda *it: gate.wait() and write(*it))
+    monkeypatch.setattr(backlog, "QUEUE_BYTES", SIZE)
     with Store([tier], block_size=SIZE) as store, ThreadPoolExecutor(1) as pool:
         store.put([b"first"], store.buffers(1))
         shed, waiting = put(store, [b"shed"], shed=True), pool.submit(put, store, [b"waits"])
@@ -273,7 +272,7 @@ def test_a_full_queue_sheds_or_waits(tier, monkeypatch):
     ("spec", "message"),
     [
         ("ram", "neither"),
-        ("s3://bucket/kv=1TB", "neither"),
+        ("gs://bucket/kv=1TB", "neither"),
         ("ram=lots", "not a size"),
         ("ram=900PB", "far larger"),
         ("ram=1kB", "too small"),

@@ -85,7 +85,10 @@ class DirectFile:
             staged = blocks(len(buffers), aligned(size))
             for buffer, block in zip(buffers, staged, strict=True):
                 block[:size] = buffer
-            done = self._move(os.pwritev, staged, offset)
+            done = self._in_place(os.pwritev, staged, offset)
+            if done is None:  # As in read_span.
+                with DirectFile(self.path, writable=True, direct=False) as buffered:
+                    done = buffered._move(os.pwritev, staged, offset)
         if done < len(buffers):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.path))
 

@@ -1,74 +1,151 @@
-"""Claims a folder for a store, and keeps the files in it within a budget."""
+"""Segments as files in a folder, which many processes and hosts may share."""
 
+import errno
 import fcntl
-import json
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from seatrial import directio
 from seatrial.errors import BadInput
-from seatrial.kv import segment
-from seatrial.kv.segment import Segment
-
-FORMAT = 1
-_MARKER = "seatrial-kv.json"
+from seatrial.kv import news, segment
+from seatrial.kv.segment import MARKER, RECORD, Change, File, Segment
+from seatrial.kv.tier import Pace
 
 
-def claim(folder: Path) -> None:
-    """Makes the last level only: a missing parent is usually a disk that isn't mounted."""
-    if not folder.parent.is_dir():
-        raise BadInput(f"KV tier {folder}: {folder.parent} does not exist. Mount or create it.")
-    folder.mkdir(mode=0o700, exist_ok=True)
-    with locked(folder) as marker:
-        if text := os.read(marker, 4096):
-            _check_format(folder, text)
-        else:
-            os.write(marker, json.dumps({"format": FORMAT}).encode())
-            os.fsync(marker)
+class Folder:
+    pace = Pace(readers=16, writers=4, speed=400e6)
+
+    def __init__(self, path: Path) -> None:
+        self.name, self._path = str(path), path
+        self._news = news.News(path)
+
+    def claim(self, budget: int) -> int:
+        """Makes the last level only: a missing parent is usually a disk that isn't mounted."""
+        if not self._path.parent.is_dir():
+            raise BadInput(
+                f"KV tier {self._path}: {self._path.parent} does not exist. Mount or create it."
+            )
+        self._path.mkdir(mode=0o700, exist_ok=True)
+        with news.locked(self._path / MARKER, os.O_RDWR | os.O_CREAT) as marker:
+            if text := os.read(marker, 4096):
+                segment.check_marker(self.name, text)
+            else:
+                os.write(marker, text := segment.marker())
+                os.fsync(marker)
+        return len(text) + self._news.create(min(1 << 16, max(16, budget >> 16)))
+
+    def load(self, name: str) -> bytes:
+        return (self._path / name).read_bytes()
+
+    def save(self, name: str, data: bytes) -> None:
+        with news.locked(self._path / name, os.O_WRONLY | os.O_CREAT) as file:
+            os.write(file, data)
+
+    @contextmanager
+    def locked(self) -> Iterator[bool]:
+        with news.locked(self._path / MARKER, os.O_RDWR | os.O_CREAT):
+            yield True
+
+    def files(self) -> Iterator[File]:
+        with os.scandir(self._path) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):  # Another process has just evicted it.
+                    found = entry.stat(follow_symlinks=False)
+                    yield File(entry.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+    def changes(self) -> list[Change] | None:
+        return self._news.read()
+
+    def records(self, segment: Segment, first: int = 0, count: int | None = None) -> bytes:
+        with self._file(segment, "idx").open("rb") as index:
+            index.seek(first * RECORD.itemsize)
+            size = os.fstat(index.fileno()).st_size
+            return index.read(size if count is None else min(size, count * RECORD.itemsize))
+
+    def read(self, segment: Segment, slot: int, into: memoryview) -> int:
+        with directio.DirectFile(self._file(segment, "seg")) as file:
+            return file.read_span(into, slot * segment.stride)
+
+    def create(self, segment: Segment, slots: int) -> "_Writer":
+        with ExitStack() as undo:
+            data = undo.enter_context(directio.DirectFile(self._file(segment, "seg"), create=True))
+            undo.callback(self.delete, segment)
+            data.reserve(slots * segment.stride)
+            index = os.open(self._file(segment, "idx"), os.O_WRONLY | os.O_CREAT, 0o600)
+            undo.callback(os.close, index)
+            fcntl.flock(index, fcntl.LOCK_EX)
+            undo.pop_all()
+        return _Writer(segment, data, index, self._news)
+
+    def exists(self, segment: Segment) -> bool:
+        return all(self._file(segment, suffix).exists() for suffix in ("seg", "idx"))
+
+    def is_open(self, segment: Segment) -> bool:
+        try:
+            with news.locked(
+                self._file(segment, "idx"), os.O_RDONLY, fcntl.LOCK_SH | fcntl.LOCK_NB
+            ):
+                return False
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+
+    def touch(self, segment: Segment, when: int, hot: bool) -> None:
+        """Recency is a file's time, so it holds across restarts and between processes."""
+        os.utime(self._file(segment, "idx"), ns=(when, when))
+        if hot and not (mark := self._file(segment, "hot")).exists():
+            mark.touch(0o600)
+            os.utime(mark, ns=(when, when))
+
+    def strike(self, segment: Segment, slots: Sequence[int]) -> None:
+        with self._file(segment, "idx").open("r+b", buffering=0) as index:
+            for slot in slots:
+                os.pwrite(index.fileno(), bytes(8), (slot + 1) * RECORD.itemsize - 8)
+        self._news.post(Change(segment, min(slots), max(slots) - min(slots) + 1))
+
+    def delete(self, segment: Segment) -> None:
+        self._news.post(Change(segment))
+        for suffix in "idx", "hot", "used", "seg":
+            self._file(segment, suffix).unlink(missing_ok=True)
+
+    def sync(self) -> None:
+        descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def _file(self, segment: Segment, suffix: str) -> Path:
+        return self._path / segment.file(suffix)
 
 
-def _check_format(folder: Path, text: bytes) -> None:
-    try:
-        found = json.loads(text)["format"]
-    except (ValueError, TypeError, KeyError):
-        raise BadInput(
-            f"{folder / _MARKER} is damaged. Delete it to use the store again."
-        ) from None
-    if found != FORMAT:
-        raise BadInput(
-            f"KV tier {folder} has format {found}, and this Seatrial reads {FORMAT}. "
-            "Upgrade Seatrial, or use another folder."
-        )
+class _Writer:
+    def __init__(
+        self, segment: Segment, data: directio.DirectFile, index: int, ring: news.News
+    ) -> None:
+        self._segment, self._data, self._index, self._news = segment, data, index, ring
 
+    def write(self, slot: int, buffers: Sequence[memoryview]) -> int:
+        self._data.write(buffers, slot * self._segment.stride)
+        return len(buffers) * self._segment.stride
 
-@contextmanager
-def locked(folder: Path) -> Iterator[int]:
-    """Keeps other processes from spending the same budget at once. Yields the open marker."""
-    marker = os.open(folder / _MARKER, os.O_RDWR | os.O_CREAT, 0o600)
-    try:
-        fcntl.flock(marker, fcntl.LOCK_EX)
-        yield marker
-    finally:
-        os.close(marker)
+    def publish(self, slot: int, records: bytes) -> int:
+        if os.pwrite(self._index, records, slot * RECORD.itemsize) < len(records):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self._data.path))
+        # NFS sends a file's writes to the server whenever a descriptor of it is closed.
+        os.close(os.dup(self._index))
+        self._news.post(Change(self._segment, slot, len(records) // RECORD.itemsize))
+        return len(records) + news.ENTRY.size
 
+    def sync(self) -> None:
+        self._data.sync()
+        os.fsync(self._index)
 
-def surplus(folder: Path, allowed: int, spare: Collection[Path]) -> list[Segment] | None:
-    """The segments to delete so that the rest fit, or None if the spared and open ones do not."""
-    segments = segment.scan(folder)
-    excess = sum(size for _, size in segments) - allowed
-    chosen = []
-    for candidate, size in segments:
-        if excess > 0 and candidate.path not in spare and not candidate.is_open():
-            chosen.append(candidate)
-            excess -= size
-    return chosen if excess <= 0 else None
-
-
-def sync(folder: Path) -> None:
-    """Makes the names of new files durable."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    def close(self, used: int) -> None:
+        try:
+            self._data.resize(used * self._segment.stride)
+            self.sync()
+        finally:
+            self._data.close()
+            os.close(self._index)

@@ -1,89 +1,136 @@
-"""The RAM tier: fixed slots in one huge-page arena, least recently used out first."""
+"""The RAM tier: fixed slots in one huge-page arena. Blocks that are read again outlast the rest."""
 
+import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from functools import partial
 from threading import Lock
 
 import numpy as np
 
 from seatrial import directio
-from seatrial.kv.tier import Block, Counters
+from seatrial.kv.tier import HOT_SHARE, Block, Counters, Mask, Pace, Place, Put, checksum, copy
 
 
 class RamTier:
+    name, up = "ram", True
+    pace = Pace(readers=4, writers=1, speed=10e9)
+
     def __init__(self, budget: int, block_size: int) -> None:
-        self.name = "ram"
-        self.counters = Counters()
-        slots = budget // block_size
-        arena = directio.allocate(slots * block_size)
-        self._slots = np.frombuffer(arena, np.uint8).reshape(slots, block_size)
-        self._untouched = iter(range(slots))
+        self.budget, self.counters = budget, Counters()
+        self._block_size, self._slots = block_size, budget // block_size
+        self._arena = directio.allocate(self._slots * block_size)
+        self._untouched = iter(range(self._slots))
         self._free: list[int] = []
-        self._held: OrderedDict[bytes, tuple[int, int]] = OrderedDict()  # slot, checksum
+        self._places: dict[bytes, Place] = {}
+        # Each held block is in one of these, least recently used first.
+        self._cold: OrderedDict[bytes, None] = OrderedDict()
+        self._hot: OrderedDict[bytes, None] = OrderedDict()
+        self._cleared = 0.0
         self._lock = Lock()
 
-    def __contains__(self, digest: bytes) -> bool:
-        return digest in self._held
+    def catch_up(self, *, needed: bool) -> None:
+        """No other process writes here."""
 
-    def read(self, blocks: Sequence[Block]) -> set[bytes]:
-        sound = set()
-        for block in blocks:
-            if (entry := self._held.get(block.digest)) is None:
-                continue
+    def holds(self, digests: Sequence[bytes]) -> Mask:
+        return np.fromiter(map(self._places.__contains__, digests), np.bool_, len(digests))
+
+    def locate(self, digests: Sequence[bytes]) -> list[Place | None]:
+        return list(map(self._places.get, digests))
+
+    def held_blocks(self) -> int:
+        return len(self._places)
+
+    def cold_slots(self) -> int:
+        return self._slots - len(self._hot)
+
+    def read(
+        self, digests: Sequence[bytes], places: Sequence[Place], into: Sequence[memoryview]
+    ) -> list[bool]:
+        sound = []
+        for digest, place, buffer in zip(digests, places, into, strict=True):
             # No lock: the copy is what gets checked, so a slot reused meanwhile is just a miss.
-            slot, checksum = entry
-            np.copyto(np.frombuffer(block.buffer, np.uint8), self._slots[slot])
-            if block.checksum() == checksum:
-                sound.add(block.digest)
-                continue
-            with self._lock:
-                if self._held.get(block.digest) is entry:
-                    self._free.append(self._held.pop(block.digest)[0])
-                    self.counters.add("bad_blocks")
-        self.counters.add("read_bytes", len(sound) * self._slots.shape[1])
+            copy(self._slot(place[1]), buffer)
+            sound.append(checksum(digest, buffer) == place[2])
+            if not sound[-1]:
+                with self._lock:
+                    if self._places.get(digest) is place:
+                        self._free.append(self._remove(digest))
+                        self.counters.add("bad_blocks")
+        self.counters.add("read_bytes", sum(sound) * self._block_size)
         return sound
 
-    def write(self, blocks: Sequence[Block], chain: Sequence[bytes]) -> None:
-        spare = set(chain)
-        self.touch(chain)
-        for block in blocks:
-            if block.digest in self._held:
-                continue
-            if (slot := self._take_slot(spare)) is None:
-                return
-            np.copyto(self._slots[slot], np.frombuffer(block.buffer, np.uint8))
-            entry = slot, block.checksum()
-            with self._lock:
-                if self._held.setdefault(block.digest, entry) is not entry:
-                    self._free.append(slot)
-            self.counters.add("written_bytes", len(block.buffer))
+    def suspect(self, digests: Sequence[bytes], places: Sequence[Place]) -> None:
+        """Memory does not hang."""
 
-    def _take_slot(self, spare: set[bytes]) -> int | None:
+    def writes(self, put: Put, run_blocks: Callable[[], int]) -> Iterator[Callable[[], None]]:
+        spare, step = set(put.chain), run_blocks()
+        self.touch(put.chain)
+
+        def write(start: int) -> None:
+            with put.lease.held() as ours:
+                if ours:
+                    self.keep(put.blocks[start : start + step], spare, put.began, "written_bytes")
+
+        return (partial(write, start) for start in range(0, len(put.blocks), step))
+
+    def keep(
+        self, blocks: Sequence[Block], spare: Container[bytes], began: float, count: str
+    ) -> None:
+        """Work that `began` before the tier was last cleared leaves nothing in it."""
+        for digest, buffer in blocks:
+            if digest in self._places:
+                continue
+            if began <= self._cleared or (slot := self._take_slot(spare)) is None:
+                self.counters.add("refused_blocks")
+                continue
+            copy(buffer, self._slot(slot))
+            place = 0, slot, checksum(digest, buffer)
+            with self._lock:
+                if began > self._cleared and self._places.setdefault(digest, place) is place:
+                    self._cold[digest] = None
+                    self.counters.add(count, self._block_size)
+                else:
+                    self._free.append(slot)
+
+    def _slot(self, slot: int) -> memoryview:
+        return self._arena[slot * self._block_size : (slot + 1) * self._block_size]
+
+    def _take_slot(self, spare: Container[bytes]) -> int | None:
         with self._lock:
             if self._free:
                 return self._free.pop()
             if (slot := next(self._untouched, None)) is not None:
                 return slot
-            oldest = next(iter(self._held), None)
+            oldest = next(iter(self._cold), None)
             if oldest is None or oldest in spare:
                 return None
             self.counters.add("evicted_blocks")
-            return self._held.pop(oldest)[0]
+            return self._remove(oldest)
 
-    def touch(self, chain: Sequence[bytes]) -> None:
+    def _remove(self, digest: bytes) -> int:
+        del (self._hot if digest in self._hot else self._cold)[digest]
+        return self._places.pop(digest)[1]
+
+    def touch(self, chain: Sequence[bytes], hot: int = 0) -> None:
         with self._lock:
-            for digest in reversed(chain):
-                if digest in self._held:
-                    self._held.move_to_end(digest)
+            for position in reversed(range(len(chain))):
+                if (digest := chain[position]) in self._hot:
+                    self._hot.move_to_end(digest)
+                elif digest in self._cold:
+                    del self._cold[digest]
+                    (self._hot if position < hot else self._cold)[digest] = None
+            while len(self._hot) > HOT_SHARE * self._slots:
+                self._cold[self._hot.popitem(last=False)[0]] = None
 
     def flush(self) -> None:
         """Nothing here outlives the process."""
 
     def clear(self) -> None:
         with self._lock:
-            self._free += [slot for slot, _ in self._held.values()]
-            self._held.clear()
+            self._cleared = time.monotonic()
+            self._free += map(self._remove, list(self._places))
 
     def close(self) -> None:
         self.clear()
-        self._slots = self._slots[:0].copy()
+        self._arena = memoryview(b"")

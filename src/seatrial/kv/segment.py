@@ -1,113 +1,181 @@
-"""The on-disk format: a data file of equal slots, and an index file that says what each holds.
+"""The stored format: segments of equal slots, each with an index that says what its slots hold.
 
-One process writes a segment, once. An index record follows its data, and holds a checksum of
-key and data together, so no crash or damage to either file can do worse than cause a miss.
+One process writes a segment, once. A record follows its data, and holds a checksum of key and
+data together, so no crash or damage to either can do worse than cause a miss.
 """
 
-import errno
-import fcntl
-import os
+import json
 import re
 import secrets
-import struct
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from seatrial import directio
-from seatrial.kv.tier import Block
+from seatrial.errors import BadInput
+from seatrial.kv.tier import Pace
 
-RECORD = struct.Struct("<16sQ")  # Key digest and checksum. Record n describes slot n.
-_NAME = re.compile(r"[0-9a-f]{16}-([0-9]+)\.seg")
+FORMAT = 1
+MARKER, WEAR = "seatrial-kv.json", "seatrial-kv.wear"
+# Record n describes slot n. A checksum of zero means that the slot is empty, or was found bad.
+RECORD = np.dtype([("high", "<u8"), ("low", "<u8"), ("checksum", "<u8")])
+_FILE = re.compile(r"([0-9a-f]{16})-([1-9][0-9]{0,9})\.(seg|idx|hot|used)")
 
 
-class Segment:
-    def __init__(self, path: Path, block_size: int) -> None:
-        self.path = path
-        self.block_size = block_size
-        self.stride = directio.aligned(block_size)
-        self.digests: list[bytes] = []
+class Segment(NamedTuple):
+    id: int
+    block_size: int
+
+    @classmethod
+    def new(cls, block_size: int) -> Self:
+        """Later segments have greater ids."""
+        return cls(time.time_ns() // 10**6 % 2**42 << 22 | secrets.randbits(22), block_size)
 
     @property
-    def index_path(self) -> Path:
-        return self.path.with_suffix(".idx")
+    def stride(self) -> int:
+        return directio.aligned(self.block_size)
 
-    def records(self) -> Iterator[tuple[bytes, int]]:
-        data = self.index_path.read_bytes()
-        return RECORD.iter_unpack(data[: len(data) - len(data) % RECORD.size])
-
-    def strike(self, slot: int) -> None:
-        """Blanks a bad block's record, so that after a restart it cannot hide a sound copy."""
-        with suppress(OSError), self.index_path.open("r+b") as index:
-            index.seek(slot * RECORD.size)
-            index.write(bytes(RECORD.size))
-
-    def is_open(self) -> bool:
-        """Whether a writer, in any process, still holds it."""
-        try:
-            with self.index_path.open("rb") as index:
-                fcntl.flock(index, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-    def delete(self) -> None:
-        self.index_path.unlink(missing_ok=True)
-        self.path.unlink(missing_ok=True)
+    def file(self, suffix: str) -> str:
+        return f"{self.id:016x}-{self.block_size}.{suffix}"
 
 
-def footprint(size: int, block_size: int) -> int:
-    """What a data file of this size and its full index take of a tier's budget."""
-    return size + size // directio.aligned(block_size) * RECORD.size
+def footprint(block_size: int) -> int:
+    """What one slot takes of a tier's budget."""
+    return directio.aligned(block_size) + RECORD.itemsize
 
 
-def scan(folder: Path) -> list[tuple[Segment, int]]:
-    """Every segment in a folder with its footprint, least recently used first."""
-    found = []
-    for entry in os.scandir(folder):
-        if (match := _NAME.fullmatch(entry.name)) and (block_size := int(match[1])):
-            with suppress(FileNotFoundError):  # Another process has just evicted it.
-                found.append((entry.stat(), Segment(Path(entry.path), block_size)))
-    found.sort(key=lambda pair: pair[0].st_mtime_ns)
-    return [(segment, footprint(stat.st_size, segment.block_size)) for stat, segment in found]
+def parse(data: bytes) -> NDArray[np.void]:
+    return np.frombuffer(data, RECORD, len(data) // RECORD.itemsize)
 
 
-class SegmentWriter:
-    """A new segment, held open until every slot handed out has been written and synced."""
+def pack(digests: Iterable[bytes], checksums: Iterable[int]) -> bytes:
+    pairs = zip(digests, checksums, strict=True)
+    return b"".join([digest + checksum.to_bytes(8, "little") for digest, checksum in pairs])
 
-    def __init__(self, folder: Path, block_size: int, slots: int) -> None:
-        self.segment = Segment(folder / f"{secrets.token_hex(8)}-{block_size}.seg", block_size)
-        self.slots = slots
-        self.taken = 0
-        self.in_flight = 0
-        self._data = directio.DirectFile(self.segment.path, create=True)
-        try:
-            self._data.reserve(slots * self.segment.stride)
-            self._index = os.open(self.segment.index_path, os.O_WRONLY | os.O_CREAT, 0o600)
-            fcntl.flock(self._index, fcntl.LOCK_EX)
-        except OSError:
-            self._data.close()
-            self.segment.delete()
-            raise
 
-    def write(self, blocks: Sequence[Block], first_slot: int) -> list[int]:
-        """Fills neighbouring slots, and returns the blocks' checksums."""
-        checksums = [block.checksum() for block in blocks]
-        self._data.write([block.buffer for block in blocks], first_slot * self.segment.stride)
-        records = b"".join(map(RECORD.pack, (block.digest for block in blocks), checksums))
-        if os.pwrite(self._index, records, first_slot * RECORD.size) < len(records):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(self.segment.index_path))
-        return checksums
+def check_marker(place: str, text: bytes) -> None:
+    try:
+        found = json.loads(text)["format"]
+    except (ValueError, TypeError, KeyError):
+        raise BadInput(f"{place}/{MARKER} is damaged. Delete it to use the store again.") from None
+    if found != FORMAT:
+        raise BadInput(
+            f"KV tier {place} has format {found}, and this Seatrial reads {FORMAT}. "
+            "Upgrade Seatrial, or keep the tier somewhere else."
+        )
+
+
+def marker() -> bytes:
+    return json.dumps({"format": FORMAT}).encode()
+
+
+class File(NamedTuple):
+    name: str
+    size: int
+    changed: int
+    """Nanoseconds since 1970."""
+    version: object
+
+
+@dataclass
+class Stock:
+    """What a listing says of one segment."""
+
+    segment: Segment
+    slots: int = 0
+    used: int = 0
+    hot: bool = False
+    version: object = None
+    """Differs whenever its records do."""
+
+    @property
+    def size(self) -> int:
+        return self.slots * footprint(self.segment.block_size)
+
+
+def take_stock(files: Iterable[File]) -> list[Stock]:
+    """Files that are not a store's are left out, and so are never touched."""
+    found: dict[Segment, Stock] = {}
+    for file in files:
+        if not (match := _FILE.fullmatch(file.name)):
+            continue
+        segment, suffix = Segment(int(match[1], 16), int(match[2])), match[3]
+        stock = found.setdefault(segment, Stock(segment))
+        stock.hot |= suffix == "hot"
+        if suffix == "seg":
+            stock.slots = max(stock.slots, -(-file.size // segment.stride))
+        else:
+            stock.used = max(stock.used, file.changed)
+        if suffix == "idx":
+            stock.slots = max(stock.slots, file.size // RECORD.itemsize)
+            stock.version = file.version
+    return list(found.values())
+
+
+class Change(NamedTuple):
+    """Records to read again, or with a count of zero, a segment that is gone."""
+
+    segment: Segment
+    first: int = 0
+    slots: int = 0
+
+
+class Writer(Protocol):
+    def write(self, slot: int, buffers: Sequence[memoryview]) -> int:
+        """Fills neighbouring slots. Returns the bytes sent, as `publish` does."""
+
+    def publish(self, slot: int, records: bytes) -> int: ...
+
+    def sync(self) -> None: ...
+
+    def close(self, used: int) -> None:
+        """Syncs, and gives back the slots that were never used."""
+
+
+class Medium(Protocol):
+    """Where segments lie. A call may hang or raise OSError, FileNotFoundError if one is gone."""
+
+    name: str
+    pace: Pace
+
+    def claim(self, budget: int) -> int:
+        """Makes the place a store's if it isn't yet. Returns the bytes that this takes."""
+
+    def load(self, name: str) -> bytes: ...
+
+    def save(self, name: str, data: bytes) -> None: ...
+
+    def locked(self) -> AbstractContextManager[bool]:
+        """Keeps other processes from spending the budget, and says whether it could."""
+
+    def files(self) -> Iterator[File]: ...
+
+    def changes(self) -> list[Change] | None:
+        """What others have done since the last call, or None if only a listing can tell."""
+
+    def records(self, segment: Segment, first: int = 0, count: int | None = None) -> bytes: ...
+
+    def read(self, segment: Segment, slot: int, into: memoryview) -> int:
+        """Fills an aligned buffer with whole slots, or as much as there is. Returns the bytes."""
+
+    def create(self, segment: Segment, slots: int) -> Writer: ...
+
+    def exists(self, segment: Segment) -> bool: ...
+
+    def is_open(self, segment: Segment) -> bool:
+        """Whether a writer, in any process, is known to hold it."""
+
+    def touch(self, segment: Segment, when: int, hot: bool) -> None: ...
+
+    def strike(self, segment: Segment, slots: Sequence[int]) -> None:
+        """Marks slots as bad, for every process and for good."""
+
+    def delete(self, segment: Segment) -> None: ...
 
     def sync(self) -> None:
-        self._data.sync()
-        os.fsync(self._index)
-
-    def close(self) -> None:
-        """Gives back the slots that were never used."""
-        try:
-            self._data.resize(self.taken * self.segment.stride)
-            self.sync()
-        finally:
-            self._data.close()
-            os.close(self._index)
+        """Makes the names of new segments durable."""

@@ -2,82 +2,123 @@
 
 import hashlib
 import os
-import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import ExitStack
-from itertools import takewhile
-from pathlib import Path
-from threading import Condition
-from typing import Self
+from functools import lru_cache
+from threading import Event, Lock
+from typing import Any, Self
 
-from seatrial import directio, units
-from seatrial.errors import BadInput
-from seatrial.kv import segment
-from seatrial.kv.directory import DirectoryTier
+import numpy as np
+
+from seatrial import directio
+from seatrial.errors import BadInput, suggestion
+from seatrial.kv import segment, spec, threads
+from seatrial.kv.backlog import Backlog
+from seatrial.kv.order import SHARES
+from seatrial.kv.persistent import PersistentTier
 from seatrial.kv.ram import RamTier
-from seatrial.kv.tier import Block, Counters, Tier
+from seatrial.kv.reads import Reads
+from seatrial.kv.restore import Restore
+from seatrial.kv.tier import Block, Counters, Tier, leading
+from seatrial.kv.warming import Warming
+from seatrial.kv.writes import Writes
 
 MAX_BLOCK_SIZE = 1 << 30
-_QUEUE_BYTES = 1 << 30
-_CHAINS_REMEMBERED = 256
+DEADLINE = 5.0
+_WRITE_DEADLINES = 3  # A healthy sync can take seconds.
 
 
 class Store:
     """Safe to share between threads. A key names its content: the first bytes put under it stay.
 
-    `put` and `get` work in the caller's buffers, so leave those alone until the future is done.
+    `put` and `get` work in the caller's buffers until the future is done, and never after.
+    Each of `ranks` processes on a host takes its share of `ram=`. A tier that leaves a read
+    unanswered for `deadline` seconds is passed over until it answers again.
     """
 
-    def __init__(self, tiers: Iterable[str] | str, block_size: int, ranks: int = 1) -> None:
+    def __init__(
+        self,
+        tiers: Iterable[str] | str,
+        block_size: int,
+        ranks: int = 1,
+        deadline: float = DEADLINE,
+    ) -> None:
         if not 0 < block_size <= MAX_BLOCK_SIZE:
             raise BadInput(f"block_size must be from 1 byte to 1 GiB, not {block_size}.")
+        if ranks < 1 or not deadline > 0:
+            raise BadInput(f"ranks and deadline must be above zero, not {ranks} and {deadline}.")
         self.block_size = block_size
-        specs = tiers.split(",") if isinstance(tiers, str) else list(tiers)
-        if not specs:
-            raise BadInput('A store needs a tier, such as "ram=64GB" or "/nvme/kv=2TB".')
-        with ExitStack() as opened:
-            self._tiers: list[Tier] = []
-            for spec in specs:
-                self._tiers.append(_open_tier(spec.strip(), block_size, ranks))
-                opened.callback(self._tiers[-1].close)
-            self._gets = opened.enter_context(ThreadPoolExecutor(32, "seatrial-get"))
-            self._puts = opened.enter_context(ThreadPoolExecutor(4, "seatrial-put"))
-            self._opened = opened.pop_all()
+        self._tiers = _open(spec.parse(tiers), block_size, ranks, deadline)
+        self._ram = self._tiers[0] if isinstance(self._tiers[0], RamTier) else None
         self._counters = Counters()
-        self._queue = Condition()
-        self._pending: dict[Future[int], int] = {}  # Each unfinished put's bytes.
-        self._chains: dict[bytes, list[bytes]] = {}  # By their last digest.
-        self._closed = False
+        self._reads = Reads(self._tiers, block_size, lambda *it: self._warming.promote(*it))
+        self._writes = [
+            Writes(tier, self._reads.gauge(number), block_size, _WRITE_DEADLINES * deadline)
+            for number, tier in enumerate(self._tiers)
+        ]
+        self._backlog = Backlog(self._writes, bool(self._ram), block_size, self._counters)
+        self._warming = Warming(self._tiers, self._reads, self._backlog)
+        self._gets: set[Future[int]] = set()
+        self._closing, self._closed = Lock(), Event()
+        threads.start("deadlines", self._keep_deadlines, deadline)
 
     def buffers(self, count: int) -> list[memoryview]:
-        """Aligned, writable blocks. Other buffers work too, at the cost of a copy."""
+        """Aligned, writable blocks. Other buffers work too, and cost `put` a copy."""
         return directio.blocks(count, self.block_size)
 
     def lookup(self, keys: Sequence[bytes]) -> int:
-        """How many leading keys are held. Reads nothing, so `get` may yet find fewer."""
+        """How many leading keys are held. Reads no block, so `get` may yet find fewer."""
+        digests = _digests(tuple(keys))
+        held = np.zeros(len(digests), np.bool_)
         for tier in self._tiers:
-            if isinstance(tier, DirectoryTier):
-                tier.load()
-        return _leading(map(_digest, keys), self._holds)
-
-    def prefetch(self, keys: Sequence[bytes]) -> None:
-        """Warms RAM in the background."""
+            if not held.all():
+                tier.catch_up(needed=False)
+                held |= tier.holds(digests)
+        return leading(held)
 
     def get(
-        self, keys: Sequence[bytes], buffers: Sequence[memoryview], priority: str = "normal"
+        self, keys: Sequence[bytes], buffers: Sequence[Any], priority: str = "normal"
     ) -> Future[int]:
         """How many leading blocks came back verified. The buffers after those hold rubbish."""
-        blocks = self._blocks(keys, buffers)
-        if any(block.buffer.readonly for block in blocks):
+        digests, views = self._checked(keys, buffers)
+        if any(view.readonly for view in views):
             raise BadInput("get needs writable buffers, such as those from Store.buffers().")
-        return self._gets.submit(self._read, blocks)
+        if priority not in SHARES:
+            raise BadInput(
+                f'There is no priority "{priority}". {suggestion(str(priority), SHARES)}'
+            )
+        hot = self._warming.note_get(digests)
+
+        def plan() -> Restore:
+            places = [tier.locate(digests) for tier in self._tiers]
+            return Restore(digests, views, places, ram=bool(self._ram), hot=hot)
+
+        if (restore := plan()).count < len(digests):
+            for tier in self._tiers:
+                tier.catch_up(needed=True)
+            restore = plan()
+        future, asked = restore.lease.future, len(digests)
+
+        def count(done: Future[int]) -> None:
+            self._counters.add("hit_blocks", done.result())
+            self._counters.add("missed_blocks", asked - done.result())
+            self._gets.discard(done)
+
+        self._gets.add(future)
+        future.add_done_callback(count)
+        self._reads.submit(restore, priority)
+        return future
+
+    def prefetch(self, keys: Sequence[bytes]) -> None:
+        """Warms RAM in the background with as many leading blocks as it has room for."""
+        self._warming.prefetch(_digests(tuple(keys)))
 
     def put(
         self,
         keys: Sequence[bytes],
-        buffers: Sequence[memoryview],
+        buffers: Sequence[Any],
         *,
         parent: bytes | None = None,
         shed: bool = False,
@@ -87,46 +128,57 @@ class Store:
         The result is how many leading blocks every persistent tier admitted. When the queue is
         full this waits, or with `shed` admits none and counts them.
         """
-        blocks = self._blocks(keys, buffers)
-        size = len(blocks) * self.block_size
-        with self._queue:
-            while self._pending and sum(self._pending.values()) + size > _QUEUE_BYTES:
-                if shed:
-                    self._counters.add("shed_blocks", len(blocks))
-                    nothing: Future[int] = Future()
-                    nothing.set_result(0)
-                    return nothing
-                self._queue.wait()
-            future = self._puts.submit(self._write, blocks, self._chain(blocks, parent))
-            self._pending[future] = size
-        future.add_done_callback(self._dequeue)
-        return future
+        blocks = list(map(Block, *self._checked(keys, buffers)))
+        return self._backlog.put(blocks, None if parent is None else _digest(parent), shed)
 
     def flush(self) -> None:
         """Makes every earlier put durable. Raises OSError if a tier failed to write one."""
-        with self._queue:
-            earlier = set(self._pending)
-            self._queue.wait_for(lambda: earlier.isdisjoint(self._pending))
-        with ExitStack() as every:  # One tier's failure must not skip the others.
-            for tier in self._tiers:
-                every.callback(tier.flush)
+        if not self._closed.is_set():
+            with ExitStack() as every:  # One tier's failure must not skip the others.
+                for writes in self._writes:
+                    every.callback(writes.flush)
 
     def drop_ram(self) -> None:
-        """Empties the RAM tiers, so that the next reads are cold."""
-        for tier in self._tiers:
-            if isinstance(tier, RamTier):
-                tier.clear()
+        """Empties the RAM tier, so that the next reads are cold. No earlier call refills it."""
+        if self._ram:
+            self._ram.clear()
+            self._warming.cancel()
 
     def counters(self) -> dict[str, Counter[str]]:
-        """Running totals for each tier by name, and for the write queue under "queue"."""
+        """Running totals for each tier by name, and for the store as a whole under "queue"."""
         tiers = {tier.name: tier.counters.snapshot() for tier in self._tiers}
         return tiers | {"queue": self._counters.snapshot()}
 
+    def gauges(self) -> dict[str, dict[str, float]]:
+        """How things stand now, under the same names as `counters`."""
+        found: dict[str, dict[str, float]] = {"queue": {"queued_bytes": self._backlog.size}}
+        for number, tier in enumerate(self._tiers):
+            counts = tier.counters.snapshot()
+            found[tier.name] = own = {
+                "up": float(tier.up),
+                "budget_bytes": tier.budget,
+                "held_bytes": tier.held_blocks() * self.block_size,
+            }
+            if counts["read_bytes"]:
+                own["read_speed"] = self._reads.gauge(number).speed
+            if counts["device_bytes"] and counts["written_bytes"]:
+                own["write_amplification"] = counts["device_bytes"] / counts["written_bytes"]
+        return found
+
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
-            with self._opened:
-                self.flush()
+        """Finishes what is under way. A tier that cannot be written is logged, and left."""
+        if not self._closing.acquire(blocking=False):
+            return
+        self._warming.cancel()
+        wait(self._gets.copy())
+        self._reads.close()
+        for tier, writes in zip(self._tiers, self._writes, strict=True):
+            for step in writes.flush, writes.close:
+                try:
+                    step()
+                except OSError as error:
+                    threads.report(tier.name, error)
+        self._closed.set()
 
     def __enter__(self) -> Self:
         return self
@@ -134,84 +186,66 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _blocks(self, keys: Sequence[bytes], buffers: Sequence[memoryview]) -> list[Block]:
-        if self._closed:
+    def _keep_deadlines(self, deadline: float) -> None:
+        while not self._closed.wait(min(1, deadline / 10)):
+            self._reads.expire(deadline)
+            for writes in self._writes:
+                writes.expire()
+
+    def _checked(
+        self, keys: Sequence[bytes], buffers: Sequence[Any]
+    ) -> tuple[Sequence[bytes], list[memoryview]]:
+        if self._closing.locked():
             raise BadInput("The store is closed.")
         if len(keys) != len(buffers):
             raise BadInput(f"Got {len(keys)} keys and {len(buffers)} buffers. Give one for each.")
-        views = [memoryview(buffer).cast("B") for buffer in buffers]
+        try:
+            views = [memoryview(buffer).cast("B") for buffer in buffers]
+        except TypeError as error:
+            raise BadInput(
+                f"Each buffer must be one contiguous piece of memory: {error}."
+            ) from None
         for position, view in enumerate(views):
             if len(view) != self.block_size:
                 raise BadInput(
                     f"Buffer {position} has {len(view)} bytes, and blocks have {self.block_size}."
                 )
-        blocks = list(map(Block, map(_digest, keys), views))
-        if len({block.digest for block in blocks}) < len(blocks):
+        digests = _digests(tuple(keys))
+        if len(set(digests)) < len(digests):
             raise BadInput("A key appears twice in one chain.")
-        return blocks
-
-    def _holds(self, digest: bytes) -> bool:
-        return any(digest in tier for tier in self._tiers)
-
-    def _read(self, blocks: list[Block]) -> int:
-        chain = [block.digest for block in blocks]
-        missing = blocks[: _leading(chain, self._holds)]
-        sound: set[bytes] = set()
-        for tier in self._tiers:
-            if missing:
-                sound |= tier.read(missing)
-                missing = [block for block in missing if block.digest not in sound]
-        count = _leading(chain, sound.__contains__)
-        for tier in self._tiers:
-            tier.touch(chain[:count])
-        return count
-
-    def _chain(self, blocks: list[Block], parent: bytes | None) -> list[bytes]:
-        """The blocks' digests after those of the recent puts that they continue."""
-        head = [] if parent is None else self._chains.pop(_digest(parent), [_digest(parent)])
-        chain = head + [block.digest for block in blocks]
-        if chain:
-            self._chains[chain[-1]] = chain
-        if len(self._chains) > _CHAINS_REMEMBERED:
-            del self._chains[next(iter(self._chains))]
-        return chain
-
-    def _write(self, blocks: list[Block], chain: list[bytes]) -> int:
-        for tier in self._tiers:
-            tier.write(blocks, chain)
-            tier.touch(chain)
-        lasting = [tier for tier in self._tiers if not isinstance(tier, RamTier)] or self._tiers
-        new = chain[len(chain) - len(blocks) :]
-        return min(_leading(new, tier.__contains__) for tier in lasting)
-
-    def _dequeue(self, future: Future[int]) -> None:
-        with self._queue:
-            del self._pending[future]
-            self._queue.notify_all()
+        return digests, views
 
 
 def _digest(key: bytes) -> bytes:
     return hashlib.blake2s(key, digest_size=16).digest()
 
 
-def _leading(digests: Iterable[bytes], test: Callable[[bytes], bool]) -> int:
-    return sum(1 for _ in takewhile(test, digests))
-
-
-def _open_tier(spec: str, block_size: int, ranks: int) -> Tier:
-    place, _, size = (part.strip() for part in spec.rpartition("="))
-    if not place or re.match(r"\w+://", place):
-        raise BadInput(f'KV tier "{spec}" is neither ram=SIZE nor FOLDER=SIZE, as in /nvme/kv=2TB.')
+@lru_cache(128)  # A scheduler asks about the same waiting requests at every step.
+def _digests(keys: tuple[bytes, ...]) -> tuple[bytes, ...]:
     try:
-        budget = int(size) if size.isdecimal() else int(units.parse(size, units.Unit.BYTES))
-    except BadInput as error:
-        raise BadInput(f'KV tier "{spec}": {error}') from None
-    in_ram = place.lower() == "ram"
-    least = block_size if in_ram else segment.footprint(directio.aligned(block_size), block_size)
-    if budget < least:
-        raise BadInput(f'KV tier "{spec}" is too small: one block takes {least} bytes.')
-    if in_ram and budget > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 1000:
-        raise BadInput(f'KV tier "{spec}" is far larger than this machine\'s memory.')
-    if in_ram:
-        return RamTier(budget // ranks, block_size)
-    return DirectoryTier(Path(place).expanduser().absolute(), budget, block_size)
+        return tuple([_digest(key) for key in keys])
+    except TypeError:
+        raise BadInput("Keys must be bytes, such as those from prefix_keys().") from None
+
+
+def _open(specs: list[spec.Spec], block_size: int, ranks: int, deadline: float) -> list[Tier]:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for place, budget, _ in specs:
+        # A folder's marker and its smallest ring of news take under 500 bytes.
+        least = block_size * ranks if place == spec.RAM else segment.footprint(block_size) + 500
+        if budget < least:
+            raise BadInput(f"KV tier {place} is too small: it needs at least {least} bytes.")
+        if place == spec.RAM and budget > memory * 1000:
+            raise BadInput(f"KV tier {place}={budget} is far larger than this machine's memory.")
+    tiers: list[Tier] = []
+    with ExitStack() as opened:
+        for it in specs:
+            if it.place == spec.RAM:
+                tiers.append(RamTier(it.budget // ranks, block_size))
+            else:
+                tier = PersistentTier(it, spec.medium(it.place, deadline), block_size, deadline)
+                opened.callback(tier.close)
+                tier.await_open()
+                tiers.append(tier)
+        opened.pop_all()
+    return tiers

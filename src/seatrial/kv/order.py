@@ -1,0 +1,89 @@
+"""Which restore a tier serves next, and how much it asks of its device at once."""
+
+import math
+from bisect import insort
+from collections.abc import Iterator
+
+from seatrial.kv.restore import Restore
+from seatrial.kv.tier import RUN_BYTES, SHORT_RUN_BYTES, Pace
+
+SHARES = {"high": 16, "normal": 4, "low": 1}
+# A restore ranks as if it had come after this many times its own bytes had been read. So the
+# shortest of a burst goes first, and none is overtaken for longer than that.
+AGEING = 4
+_MEMORY = 0.5  # Seconds of reading that a speed is averaged over.
+
+
+class Queue:
+    def __init__(self, tiers: int) -> None:
+        self._restores: dict[str, list[Restore]] = {priority: [] for priority in SHARES}
+        self._read = dict.fromkeys(SHARES, 0)
+        # For each tier, the blocks that each class has had, over its share.
+        self._spent = [dict.fromkeys(SHARES, 0.0) for _ in range(tiers)]
+
+    def add(self, restore: Restore, priority: str) -> None:
+        restore.due = self._read[priority] + AGEING * restore.waiting
+        insort(self._restores[priority], restore, key=lambda it: it.due)
+
+    def remove(self, restore: Restore) -> bool:
+        for restores in self._restores.values():
+            if restore in restores:
+                restores.remove(restore)
+                return True
+        return False
+
+    def turns(self, tier: int) -> Iterator[tuple[str, Restore]]:
+        for priority in sorted(SHARES, key=self._spent[tier].__getitem__):
+            for restore in self._restores[priority]:
+                yield priority, restore
+
+    def charge(self, tier: int, priority: str, blocks: int) -> None:
+        spent = self._spent[tier]
+        for other in SHARES:  # A class that had nothing to read saves nothing up.
+            spent[other] = max(spent[other], spent[priority])
+        spent[priority] += blocks / SHARES[priority]
+        self._read[priority] += blocks
+
+
+class Gauge:
+    """A tier's measured speed, and the load on it."""
+
+    def __init__(self, pace: Pace) -> None:
+        self.runs = self.bytes = 0
+        self.last = -math.inf
+        """When a read last began on the idle tier, or ended."""
+        self._pace, self._busy_since = pace, 0.0
+        self._read, self._seconds = pace.speed * 1e-3, 1e-3
+
+    @property
+    def speed(self) -> float:
+        return self._read / self._seconds
+
+    def begin(self, size: int, now: float) -> None:
+        if not self.runs:
+            self.last = self._busy_since = now
+        self.runs, self.bytes = self.runs + 1, self.bytes + size
+
+    def end(self, size: int, now: float, *, timed: bool) -> None:
+        self.runs, self.bytes = self.runs - 1, self.bytes - size
+        if timed:
+            kept = math.exp((self.last - now) / _MEMORY)
+            self._read = kept * self._read + size
+            self._seconds = kept * self._seconds + now - self.last
+        self.last = now
+
+    def room(self, now: float) -> int:
+        """The bytes to ask for in one more read, or zero.
+
+        What the device has been asked for cannot be reordered, so that is kept to a few
+        milliseconds' worth, and fewest while a burst may still be arriving.
+        """
+        if self.runs >= self._pace.readers:
+            return 0
+        if self._pace.remote:
+            return RUN_BYTES
+        busy = now - self._busy_since if self.runs else 0
+        window = max(4 * SHORT_RUN_BYTES, self.speed * min(0.05, 0.01 + busy / 4))
+        if self.runs >= 2 and self.bytes >= window:
+            return 0
+        return int(min(RUN_BYTES, window / 4))
