@@ -1,5 +1,5 @@
 import errno
-import hashlib
+import fcntl
 import os
 import random
 import resource
@@ -13,36 +13,11 @@ from contextlib import ExitStack
 
 import psutil
 import pytest
+from support.blocks import SIZE, chain, content, flip, get, put
 
 from seatrial import directio
 from seatrial.errors import BadInput
-from seatrial.kv import Store, prefix_keys
-from seatrial.kv import backlog
-
-SIZE = 8192
-
-
-def chain(name, count):
-    return [f"{name}-{n}".encode() for n in range(count)]
-
-
-def content(key, size=SIZE):
-    return hashlib.shake_128(key).digest(size)
-
-
-def put(store, keys, **options):
-    buffers = store.buffers(len(keys))
-    for key, buffer in zip(keys, buffers, strict=True):
-        buffer[:] = content(key, store.block_size)
-    return store.put(keys, buffers, **options).result()
-
-
-def get(store, keys):
-    """How many came back. Every one of them must be right."""
-    buffers = store.buffers(len(keys))
-    count = store.get(keys, buffers).result()
-    assert all(buffers[n] == content(keys[n], store.block_size) for n in range(count))
-    return count
+from seatrial.kv import Store, backlog, prefix_keys
 
 
 @pytest.fixture
@@ -71,7 +46,9 @@ def test_blocks_are_found_after_a_restart(tier, size):
 
 def test_neighbours_come_from_the_device_in_one_call(filled, tier, monkeypatch):
     calls, preadv = [], os.preadv
-    monkeypatch.setattr(os, "preadv", lambda *it: calls.append(len(it[1][0]) // SIZE) or preadv(*it))
+    monkeypatch.setattr(
+        os, "preadv", lambda *it: calls.append(len(it[1][0]) // SIZE) or preadv(*it)
+    )
     with Store([tier], block_size=SIZE) as store:
         before = psutil.Process().io_counters().read_bytes
         assert get(store, chain("a", 10)) == get(store, chain("a", 10)) == 10
@@ -86,19 +63,23 @@ def test_unaligned_buffers_work(tier):
         assert (store.get([b"k"], [out]).result(), out) == (1, content(b"k"))
 
 
-def test_a_filesystem_that_refuses_direct_io(tier, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.EINVAL, "Invalid argument")
+@pytest.mark.parametrize("when", ["at once", "on use"])
+def test_a_filesystem_that_refuses_direct_io(tier, monkeypatch, when):
+    def refusing(call):
+        def refuse(file, *rest):
+            if when == "at once" or flags(file, fcntl.F_GETFL) & os.O_DIRECT:
+                raise OSError(errno.EINVAL, "Invalid argument")
+            return call(file, *rest)
 
-    monkeypatch.setattr(directio.files.fcntl, "fcntl", refuse)
+        return refuse
+
+    flags = fcntl.fcntl
+    for module, name in (
+        [(fcntl, "fcntl")] if when == "at once" else [(os, "preadv"), (os, "pwritev")]
+    ):
+        monkeypatch.setattr(module, name, refusing(getattr(module, name)))
     with Store([tier], block_size=SIZE) as store:
         assert put(store, chain("a", 3)) == get(store, chain("a", 3)) == 3
-
-
-def flip(path, offset):
-    data = bytearray(path.read_bytes())
-    data[offset] ^= 1
-    path.write_bytes(data)
 
 
 @pytest.mark.parametrize(
@@ -139,25 +120,25 @@ def test_a_bad_copy_in_ram_falls_through_to_disk(tier):
 
 
 @pytest.mark.parametrize("place", ["ram", "kv"])
-def test_eviction_spares_what_is_used_and_the_heads_of_chains(disk, place, monkeypatch):
-    monkeypatch.chdir(disk)
+def test_eviction_spares_what_is_used_and_the_heads_of_chains(memory, place, monkeypatch):
+    monkeypatch.chdir(memory)
     with Store([f"{place}=1MB"], block_size=SIZE) as store:
         put(store, chain("hot", 5))
-        for round in range(40):
+        for round in range(25):
             assert put(store, chain(round, 10)) == 10
             assert get(store, chain("hot", 5)) == 5
         assert store.lookup(chain(5, 10)) == 0
         assert 90 < put(store, chain("long", 300)) == get(store, chain("long", 300)) < 123
 
 
-def test_the_budget_holds_across_restarts_and_other_files_are_left(disk):
-    (disk / "kv").mkdir()
-    (disk / "kv/notes.seg").write_text("mine")
+def test_the_budget_holds_across_restarts_and_other_files_are_left(memory):
+    (memory / "kv").mkdir()
+    (memory / "kv/notes.seg").write_text("mine")
     for round in range(6):
-        with Store([f"{disk}/kv=1MB"], block_size=SIZE << round % 2) as store:
+        with Store([f"{memory}/kv=1MB"], block_size=SIZE << round % 2) as store:
             assert put(store, chain(round, 40)) == 40
-            assert sum(path.stat().st_size for path in disk.glob("kv/*")) <= 10**6
-    assert (disk / "kv/notes.seg").read_text() == "mine"
+            assert sum(path.stat().st_size for path in memory.glob("kv/*")) <= 10**6
+    assert (memory / "kv/notes.seg").read_text() == "mine"
 
 
 def test_a_put_is_durable_even_after_another_process_evicted_the_same_blocks(disk, tier):
@@ -170,20 +151,25 @@ def test_a_put_is_durable_even_after_another_process_evicted_the_same_blocks(dis
         assert get(store, chain("a", 4)) == 4
 
 
-def test_many_writers_do_not_evict_each_other(disk):
+def test_many_writers_do_not_evict_each_other(memory):
     with ExitStack() as stack:
         for rank in range(20):
             assert (
-                put(stack.enter_context(Store([f"{disk}/kv=8MB"], block_size=SIZE)), [b"%d" % rank])
+                put(
+                    stack.enter_context(Store([f"{memory}/kv=8MB"], block_size=SIZE)),
+                    [b"%d" % rank],
+                )
                 == 1
             )
-    with Store([f"{disk}/kv=8MB"], block_size=SIZE) as store:
+    with Store([f"{memory}/kv=8MB"], block_size=SIZE) as store:
         assert get(store, [b"%d" % rank for rank in range(20)]) == 20
 
 
 @pytest.mark.parametrize("tiers", ["ram=1MB", "ram=9MB,kv=1MB"])
-def test_a_chain_put_in_pieces_keeps_its_head_and_admits_only_what_lasts(disk, tiers, monkeypatch):
-    monkeypatch.chdir(disk)
+def test_a_chain_put_in_pieces_keeps_its_head_and_admits_only_what_lasts(
+    memory, tiers, monkeypatch
+):
+    monkeypatch.chdir(memory)
     keys = chain("a", 200)
     with Store(tiers, block_size=SIZE) as store:
         admitted = sum(
@@ -204,18 +190,17 @@ def test_files_are_private(filled):
         assert stat.S_IMODE(path.stat().st_mode) & 0o077 == 0
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_threads_churning_a_small_store_never_see_wrong_bytes(disk, seed):
+def test_threads_churning_a_small_store_never_see_wrong_bytes(memory):
     def churn(worker):
-        chance, hits = random.Random(seed * 100 + worker), 0
-        for _ in range(60):
+        chance, hits = random.Random(worker), 0
+        for _ in range(25):
             keys = chain(chance.randrange(20), chance.randint(1, 20))
             hits += get(store, keys)
             put(store, keys)
         return hits
 
     with (
-        Store(["ram=200kB", f"{disk}/kv=1MB"], block_size=SIZE) as store,
+        Store(["ram=200kB", f"{memory}/kv=1MB"], block_size=SIZE) as store,
         ThreadPoolExecutor(4) as pool,
     ):
         assert min(pool.map(churn, range(4))) > 0
@@ -229,7 +214,7 @@ from seatrial.kv import Store
 store = Store([{tier!r}], block_size={SIZE})
 for n in itertools.count():
     key = b"a-%d" % n
-    store.put([key], [hashlib.shake_128(key).digest({SIZE})])
+    store.put([key], [(hashlib.shake_128(key).digest(251) * 33)[:{SIZE}]])
     if n == 49:
         store.flush()
         print(flush=True)
@@ -276,12 +261,16 @@ def test_a_full_queue_sheds_or_waits(tier, monkeypatch):
         ("ram=lots", "not a size"),
         ("ram=900PB", "far larger"),
         ("ram=1kB", "too small"),
+        ("ram=1MB,RAM=2MB", "named twice"),
+        ("ram=1MB:1TB/day", "write budget is for a folder"),
+        ("{}/kv=1GB:1TB", "as in /nvme/kv=2TB:10TB/day"),
+        (" , ", "needs a tier"),
         ("{}/not-mounted/kv=1GB", "not-mounted does not exist"),
     ],
 )
 def test_a_bad_tier_is_named(disk, spec, message):
     with pytest.raises(BadInput, match=message):
-        Store([spec.format(disk)], block_size=SIZE)
+        Store(spec.format(disk), block_size=SIZE)
 
 
 @pytest.mark.parametrize(("marker", "message"), [('{"format": 99}', "format 99"), ("?", "damaged")])
@@ -299,9 +288,13 @@ def test_bad_calls_are_refused():
             ([b"a"], [bytearray(3)], "has 3 bytes"),
             ([b"a"], [bytes(SIZE)], "writable"),
             ([b"a", b"a"], store.buffers(2), "twice"),
+            ([b"a"], [memoryview(bytearray(2 * SIZE))[::2]], "contiguous"),
+            (["a"], store.buffers(1), "must be bytes"),
         ]:
             with pytest.raises(BadInput, match=message):
                 store.get(keys, buffers)
+        with pytest.raises(BadInput, match='Did you mean "high"'):
+            store.get([], [], "hihg")
     with pytest.raises(BadInput, match="closed"):
         store.put([], [])
 

@@ -86,4 +86,4 @@ class Gauge:
         window = max(4 * SHORT_RUN_BYTES, self.speed * min(0.05, 0.01 + busy / 4))
         if self.runs >= 2 and self.bytes >= window:
             return 0
-        return int(min(RUN_BYTES, window / 4))
+        return int(min(RUN_BYTES, window / 2))
