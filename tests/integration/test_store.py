@@ -3,6 +3,7 @@ import fcntl
 import os
 import random
 import resource
+import shutil
 import signal
 import stat
 import subprocess
@@ -149,6 +150,25 @@ def test_a_put_is_durable_even_after_another_process_evicted_the_same_blocks(dis
         assert put(store, chain("a", 4)) == 4
     with Store([tier], block_size=SIZE) as store:
         assert get(store, chain("a", 4)) == 4
+
+
+def test_a_folder_that_is_removed_under_a_store_starts_afresh(memory):
+    with Store(tier := f"{memory}/kv=9MB", SIZE) as store:
+        put(store, chain("a", 4))
+        shutil.rmtree(memory / "kv")
+        assert put(store, chain("b", 4)) == 4
+        assert store.lookup(chain("a", 4)) == 0
+    with Store(tier, SIZE) as store:
+        assert get(store, chain("b", 4)) == 4
+
+
+def test_a_filesystem_without_locks_is_named(tier, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with pytest.raises(OSError, match="-o flock"):
+        Store(tier, SIZE)
 
 
 def test_many_writers_do_not_evict_each_other(memory):

@@ -107,7 +107,7 @@ def test_a_restore_is_spread_by_speed(memory, monkeypatch):
 
 
 def test_writes_wait_for_reads(memory, monkeypatch):
-    monkeypatch.setattr(writes, "_LONGEST_YIELD", 60)
+    monkeypatch.setattr(writes, "_LONGEST_YIELD", 6000)
     with Store(f"{memory}=9MB", SIZE) as store:
         put(store, KEYS)
         gate, reading = Gate(monkeypatch, "preadv"), store.get(KEYS, store.buffers(4))

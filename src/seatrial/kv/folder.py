@@ -15,11 +15,12 @@ from seatrial.kv.tier import Pace
 
 
 class Folder:
-    pace = Pace(readers=16, writers=4, speed=400e6)
+    pace = Pace(readers=16, writers=8, speed=400e6)
 
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
         self._news = news.News(path)
+        self._budget = self._device = 0
 
     def claim(self, budget: int) -> int:
         """Makes the last level only: a missing parent is usually a disk that isn't mounted."""
@@ -28,6 +29,7 @@ class Folder:
                 f"KV tier {self._path}: {self._path.parent} does not exist. Mount or create it."
             )
         self._path.mkdir(mode=0o700, exist_ok=True)
+        self._budget, self._device = budget, self._path.stat().st_dev
         with news.locked(self._path / MARKER, os.O_RDWR | os.O_CREAT) as marker:
             if text := os.read(marker, 4096):
                 segment.check_marker(self.name, text)
@@ -56,7 +58,13 @@ class Folder:
                     yield File(entry.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
 
     def changes(self) -> list[Change] | None:
-        return self._news.read()
+        if (changes := self._news.read()) is None and not self._news.is_there():
+            # Emptied with rm, or unmounted. Going on after the second would fill the root disk.
+            nearest = self._path if self._path.exists() else self._path.parent
+            if nearest.stat().st_dev != self._device:
+                raise OSError(errno.EIO, "Its filesystem is no longer mounted", self.name)
+            self.claim(self._budget)
+        return changes
 
     def records(self, segment: Segment, first: int = 0, count: int | None = None) -> bytes:
         with self._file(segment, "idx").open("rb") as index:

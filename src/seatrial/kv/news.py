@@ -3,6 +3,7 @@
 It is only a hint of which records to read again. Damage to it can cause no more than a miss.
 """
 
+import errno
 import fcntl
 import os
 import secrets
@@ -23,7 +24,13 @@ def locked(path: Path, flags: int, kind: int = fcntl.LOCK_EX) -> Iterator[int]:
     """On NFS, a lock is also what makes one host's writes visible to the next."""
     descriptor = os.open(path, flags, 0o600)
     try:
-        fcntl.flock(descriptor, kind)
+        try:
+            fcntl.flock(descriptor, kind)
+        except OSError as error:
+            if error.errno in (errno.ENOSYS, errno.ENOLCK):
+                advice = "The filesystem has no locks. Mount it with them: -o flock on Lustre"
+                raise OSError(error.errno, advice, str(path.parent)) from None
+            raise
         yield descriptor
     finally:
         os.close(descriptor)
@@ -44,6 +51,9 @@ class News:
                     ring, _HEAD.pack(secrets.randbits(64), 0) + bytes(entries * ENTRY.size), 0
                 )
             return os.fstat(ring).st_size
+
+    def is_there(self) -> bool:
+        return self._path.exists() and self._path.stat().st_size >= _HEAD.size + ENTRY.size
 
     def post(self, change: Change) -> None:
         entry = ENTRY.pack(*change.segment, change.first, change.slots, self._poster)

@@ -93,10 +93,22 @@ class PersistentTier:
         self, digests: Sequence[bytes], places: Sequence[Place], into: Sequence[memoryview]
     ) -> list[bool]:
         """`into` is one aligned buffer, with a slot's room for each block."""
+        sound = self._read(digests, places, into[0])
+        if not all(sound):  # There may be another copy, which another process has just written.
+            self._catalog.refresh()
+            for n, place in enumerate(self._index.locate(digests)):
+                if place and not sound[n]:
+                    [sound[n]] = self._read([digests[n]], [place], into[0][n * self._stride :])
+        self.counters.add("read_bytes", sum(sound) * self._block_size)
+        return sound
+
+    def _read(
+        self, digests: Sequence[bytes], places: Sequence[Place], into: memoryview
+    ) -> list[bool]:
         sound: list[bool] = []
         size, stride = self._block_size, self._stride
         for start, end in _neighbours(places):
-            span, (number, slot, _) = into[0][start * stride : end * stride], places[start]
+            span, (number, slot, _) = into[start * stride : end * stride], places[start]
             filled = self._read_span(number, slot, span)
             sound += [
                 at + size <= filled and checksum(digest, span[at : at + size]) == place[2]
@@ -106,7 +118,6 @@ class PersistentTier:
             ]
             if bad := [n for n in range(start, end) if not sound[n]]:
                 self._strike([digests[n] for n in bad], [places[n] for n in bad])
-        self.counters.add("read_bytes", sum(sound) * size)
         return sound
 
     def _read_span(self, number: int, slot: int, span: memoryview) -> int:
@@ -202,8 +213,7 @@ class PersistentTier:
         self._catalog.touch(chain, hot)
 
     def flush(self) -> None:
-        if self._claimed:
-            self._space.sync()
+        self._space.sync()
 
     def close(self) -> None:
         self._watch.close()

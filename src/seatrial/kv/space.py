@@ -45,6 +45,7 @@ class Space:
         self._most_slots = max(1, min(longest, size // footprint(block_size)))
         self._slots = 2
         self._draft: Draft | None = None
+        self._unsynced = False
         self._lock = Lock()
 
     def claim(self) -> None:
@@ -60,6 +61,7 @@ class Space:
             return None
         first, count = draft.taken, min(count, draft.slots - draft.taken)
         draft.taken += count
+        self._unsynced = True
         with self._lock:
             draft.users += draft.taken < draft.slots  # Or else the write takes over our use.
         self._draft = draft if draft.taken < draft.slots else None
@@ -79,9 +81,11 @@ class Space:
             self.close()
 
     def sync(self) -> None:
-        if self._draft:
-            self._draft.writer.sync()
-        self._medium.sync()
+        if self._unsynced:
+            if self._draft:
+                self._draft.writer.sync()
+            self._medium.sync()
+            self._unsynced = False
 
     def close(self) -> None:
         draft, self._draft = self._draft, None

@@ -70,7 +70,7 @@ class Store:
 
     def lookup(self, keys: Sequence[bytes]) -> int:
         """How many leading keys are held. Reads no block, so `get` may yet find fewer."""
-        digests = _digests(tuple(keys))
+        digests = _digests(keys)
         held = np.zeros(len(digests), np.bool_)
         for tier in self._tiers:
             if not held.all():
@@ -113,7 +113,7 @@ class Store:
 
     def prefetch(self, keys: Sequence[bytes]) -> None:
         """Warms RAM in the background with as many leading blocks as it has room for."""
-        self._warming.prefetch(_digests(tuple(keys)))
+        self._warming.prefetch(_digests(keys))
 
     def put(
         self,
@@ -210,7 +210,7 @@ class Store:
                 raise BadInput(
                     f"Buffer {position} has {len(view)} bytes, and blocks have {self.block_size}."
                 )
-        digests = _digests(tuple(keys))
+        digests = _digests(keys)
         if len(set(digests)) < len(digests):
             raise BadInput("A key appears twice in one chain.")
         return digests, views
@@ -221,9 +221,13 @@ def _digest(key: bytes) -> bytes:
 
 
 @lru_cache(128)  # A scheduler asks about the same waiting requests at every step.
-def _digests(keys: tuple[bytes, ...]) -> tuple[bytes, ...]:
+def _remembered(keys: tuple[bytes, ...]) -> tuple[bytes, ...]:
+    return tuple([_digest(key) for key in keys])
+
+
+def _digests(keys: Sequence[bytes]) -> Sequence[bytes]:
     try:
-        return tuple([_digest(key) for key in keys])
+        return _remembered(tuple(keys))
     except TypeError:
         raise BadInput("Keys must be bytes, such as those from prefix_keys().") from None
 

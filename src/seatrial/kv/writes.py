@@ -13,7 +13,7 @@ from seatrial.kv.ram import RamTier
 from seatrial.kv.tier import RUN_BYTES, SHORT_RUN_BYTES, Put, Tier, leading
 
 _WARY_SECONDS = 1  # For this long after a read, one short write at a time, as more may follow.
-_LONGEST_YIELD = 0.02  # Reads that never pause still let a write through this often.
+_LONGEST_YIELD = 0.02  # Reads that never pause still let a short run through this often.
 
 
 class Writes:
@@ -84,11 +84,11 @@ class Writes:
         try:
             runs = self._tier.writes(put, self._run_blocks)
             while not put.lease.ended and put not in self._failed:
-                self._await_turn()
                 with self._pulse:
                     run = next(runs, None)
                 if run is None:
                     break
+                self._await_turn(len(put.blocks) * self._stride)
                 with self._changed:
                     self._in_flight += 1
                     self._users[put] += 1
@@ -104,11 +104,11 @@ class Writes:
     def _run_blocks(self) -> int:
         return max(1, (SHORT_RUN_BYTES if self._wary() else RUN_BYTES) // self._stride)
 
-    def _await_turn(self) -> None:
+    def _await_turn(self, size: int) -> None:
         with self._changed:
             most = self._tier.pace.writers + 1  # The one more keeps the threads fed.
             self._changed.wait_for(lambda: self._in_flight < (1 if self._wary() else most))
-        until = time.monotonic() + _LONGEST_YIELD
+        until = time.monotonic() + _LONGEST_YIELD * min(1, size / SHORT_RUN_BYTES)
         while self._yields and self._reads.runs and time.monotonic() < until:
             time.sleep(0.002)
 
