@@ -12,7 +12,11 @@ QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "LMCACHE_TRACK_USAGE":
 # Each store's Python, its class in _kv_stores, and the thread counts to try.
 STORES = {
     OURS: (sys.executable, "Seatrial", [None]),
-    "vLLM fs": (os.environ.get("SEATRIAL_VLLM_PYTHON"), "Vllm", [(2, 2), (8, 8), (16, 16)]),
+    "vLLM fs": (
+        os.environ.get("SEATRIAL_VLLM_PYTHON"),
+        "Vllm",
+        [(2, 2), (8, 8), (16, 16), (32, 32)],
+    ),
     "LMCache": (
         os.environ.get("SEATRIAL_LMCACHE_PYTHON"),
         "Lmcache",

@@ -15,7 +15,7 @@ KEYS = [b"real-%d" % n for n in range(REAL)]
 
 
 def build(folder, blocks):
-    """A few blocks are put. The rest are real records over sparse data, which opening never reads."""
+    """A few blocks are put. The rest are records over sparse data, which opening never reads."""
     with Store(f"{folder}=1PB", SIZE) as store:
         store.put(KEYS, store.buffers(REAL)).result()
     for start in range(REAL, blocks, SLOTS):

@@ -82,7 +82,7 @@ class Worker:
         os.close(descriptor)
 
     def gets_beside_writes(self, length, chains, writes_from, samples):
-        """Times gets of one of the first `chains`. With `writes_from`, the arena's rest is queued."""
+        """Times gets of the first `chains`. With `writes_from`, the rest of memory is queued."""
         chance, done, written = random.Random(0), threading.Event(), 0
 
         def keep_writing():

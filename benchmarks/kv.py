@@ -204,18 +204,18 @@ def backlog(folder, given):
 
 def churn(folder, given):
     """A store that has been filled five times over, against a new one, turn by turn."""
-    size, budget = 64 * KIB, 2 * given.bytes
+    size, budget = 64 * KIB, 3 * given.bytes
     lengths = [CHAIN // size] * (given.bytes // CHAIN)
     with started(given.bytes, [OURS, OURS]) as (old, new):
         old("open", [folder / "old"], size, {"budget": budget})
-        for fill in range(10):
+        for fill in range(15):
             old("move", "put", fill * sum(lengths), lengths)
         seconds = defaultdict(list)
         for round_ in range(given.rounds):
             new("open", [folder / f"new{round_}"], size, {"budget": budget})
             for contender in turns([old, new], round_):
                 for way in "put", "get", "get", "get":
-                    took = contender("move", way, (10 + round_) * sum(lengths), lengths)
+                    took = contender("move", way, (15 + round_) * sum(lengths), lengths)
                     seconds[way, contender].append(took["seconds"])
     for way in "put", "get":
         peers = {"a new store": seconds[way, new]}

@@ -51,8 +51,11 @@ class Server:
         time.sleep(0.5)
         with suppress(Exception):
             self.client.create_bucket(Bucket="bucket")
-        with suppress(Exception):
-            return self.client.put_object(Bucket="bucket", Key="ready", Body=b"x" * 4096)
+        with suppress(Exception):  # After its first object, it pauses while it adds volumes.
+            return [
+                self.client.put_object(Bucket="bucket", Key=f"ready/{n}", Body=bytes(SIZE))
+                for n in range(20)
+            ]
 
     def stop(self):
         self.process.kill()

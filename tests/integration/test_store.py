@@ -10,11 +10,12 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import numpy as np
 import psutil
 import pytest
-from support.blocks import SIZE, chain, content, flip, get, put
+from support.blocks import SIZE, chain, content, eventually, flip, get, put
 
 from seatrial import directio
 from seatrial.errors import BadInput
@@ -62,6 +63,8 @@ def test_unaligned_buffers_work(tier):
         assert store.put([b"k"], [memoryview(b"x" + content(b"k"))[1:]]).result() == 1
         out = memoryview(bytearray(SIZE + 1))[1:]
         assert (store.get([b"k"], [out]).result(), out) == (1, content(b"k"))
+        halves = np.zeros((2, SIZE // 4), np.float16)
+        assert (store.get([b"k"], [halves]).result(), halves.tobytes()) == (1, content(b"k"))
 
 
 @pytest.mark.parametrize("when", ["at once", "on use"])
@@ -169,6 +172,19 @@ def test_a_filesystem_without_locks_is_named(tier, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", refuse)
     with pytest.raises(OSError, match="-o flock"):
         Store(tier, SIZE)
+
+
+def test_calls_that_race_with_close_all_end(memory):
+    def call(n):
+        with suppress(BadInput):
+            while True:
+                put(store, chain(n, 2)), get(store, chain(n, 2)), store.flush()
+
+    with ThreadPoolExecutor(4) as pool:
+        with Store(f"ram=1MB,{memory}=9MB", SIZE) as store:
+            calls = [pool.submit(call, n) for n in range(4)]
+            eventually(lambda: store.lookup(chain(3, 2)))
+        assert [it.result(60) for it in calls] == [None] * 4
 
 
 def test_many_writers_do_not_evict_each_other(memory):

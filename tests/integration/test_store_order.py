@@ -43,11 +43,9 @@ def restore(blocks):
 
 def serve(queue):
     """One block of whichever restore is next."""
-    priority, it = next(queue.turns(0))
+    priority, it, _ = next(queue.turns(0))
     it.finish(it.take(0, 1))
     queue.charge(0, priority, 1)
-    if it.complete:
-        queue.remove(it)
     return priority, it
 
 

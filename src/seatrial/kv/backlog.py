@@ -1,7 +1,7 @@
 """The bounded queue of puts, which hands each to the tiers and gathers their answers."""
 
 from collections.abc import Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from threading import Condition
 
 from seatrial import directio
@@ -22,6 +22,7 @@ class Backlog:
         self._writes, self._block_size, self._counters = writes, block_size, counters
         self._lasting = slice(1 if ram and len(writes) > 1 else 0, None)
         self._chains: dict[bytes, list[bytes]] = {}  # By their last digest.
+        self._unanswered: set[Future[int]] = set()
         self._changed = Condition()
 
     def put(self, blocks: list[Block], parent: bytes | None, shed: bool) -> Future[int]:
@@ -35,6 +36,8 @@ class Backlog:
                 self._changed.wait()
             self.size += size
             chain = self._chain(blocks, parent)
+            self._unanswered.add(future)
+        future.add_done_callback(self._unanswered.discard)
         puts = [Put(blocks, chain) for _ in self._writes]
         answers = [put.lease.future for put in puts]
         left = set(answers)
@@ -51,6 +54,9 @@ class Backlog:
             put.lease.future.add_done_callback(gather)
             writes.submit(put)
         return future
+
+    def await_earlier(self) -> None:
+        wait(self._unanswered.copy())
 
     def promote(self, tier: int, blocks: Sequence[Block], chain: Sequence[bytes]) -> None:
         """Copies blocks for one tier, unless the queue is busy."""

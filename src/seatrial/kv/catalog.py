@@ -1,5 +1,6 @@
 """Keeps the index of a medium in step with what other processes do to it."""
 
+import errno
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
@@ -65,7 +66,9 @@ class Catalog:
         versions = {it.segment: it.version for it in ours if it.version is not None}
         for segment in known - versions.keys():
             self.index.drop(segment)
-        changed = [it for it, version in versions.items() if self._versions.get(it) != version]
+        changed = [
+            it for it in versions if it not in known or self._versions.get(it) != versions[it]
+        ]
         self._learn([partial(self._records, segment, 0, None) for segment in changed])
         self._versions = versions
 
@@ -83,7 +86,7 @@ class Catalog:
                 return segment, first, segments.parse(self._medium.records(segment, first, count))
         except OSError as error:
             if not isinstance(error, FileNotFoundError):
-                if self._medium.pace.remote:
+                if self._medium.pace.remote or error.errno in (errno.EMFILE, errno.ENFILE):
                     raise
                 self._counters.add("read_errors")  # One bad file must not take down the rest.
         self.index.drop(segment)

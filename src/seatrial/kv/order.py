@@ -16,26 +16,36 @@ _MEMORY = 0.5  # Seconds of reading that a speed is averaged over.
 
 class Queue:
     def __init__(self, tiers: int) -> None:
-        self._restores: dict[str, list[Restore]] = {priority: [] for priority in SHARES}
+        self.restores: dict[Restore, str] = {}
+        """All that are unfinished, with their classes."""
         self._read = dict.fromkeys(SHARES, 0)
-        # For each tier, the blocks that each class has had, over its share.
+        # For each tier and class: the restores it can serve, and the blocks had, over the share.
+        self._lines = [{it: list[Restore]() for it in SHARES} for _ in range(tiers)]
         self._spent = [dict.fromkeys(SHARES, 0.0) for _ in range(tiers)]
+        self._in_line: set[tuple[int, Restore]] = set()
 
     def add(self, restore: Restore, priority: str) -> None:
         restore.due = self._read[priority] + AGEING * restore.waiting
-        insort(self._restores[priority], restore, key=lambda it: it.due)
+        self.restores[restore] = priority
+        self.offer(restore)
 
-    def remove(self, restore: Restore) -> bool:
-        for restores in self._restores.values():
-            if restore in restores:
-                restores.remove(restore)
-                return True
-        return False
+    def offer(self, restore: Restore) -> None:
+        """To the tiers that can serve it, which change when one fails."""
+        for tier, lines in enumerate(self._lines):
+            if restore.next_for(tier) is not None and (tier, restore) not in self._in_line:
+                self._in_line.add((tier, restore))
+                insort(lines[self.restores[restore]], restore, key=lambda it: it.due)
 
-    def turns(self, tier: int) -> Iterator[tuple[str, Restore]]:
+    def turns(self, tier: int) -> Iterator[tuple[str, Restore, int]]:
+        """Each restore with its class, and the next block that the tier would read."""
         for priority in sorted(SHARES, key=self._spent[tier].__getitem__):
-            for restore in self._restores[priority]:
-                yield priority, restore
+            line, at = self._lines[tier][priority], 0
+            while at < len(line):
+                if (block := line[at].next_for(tier)) is None:
+                    self._in_line.remove((tier, line.pop(at)))
+                else:
+                    yield priority, line[at], block
+                    at += 1
 
     def charge(self, tier: int, priority: str, blocks: int) -> None:
         spent = self._spent[tier]

@@ -27,7 +27,9 @@ class _Run:
     blocks: list[int]
     digests: list[bytes]
     places: list[Place]
-    began: float
+    began: float = field(default_factory=time.monotonic)
+    answered: bool = False
+    """Only copying is left, which cannot hang."""
 
 
 @dataclass
@@ -59,12 +61,12 @@ class Reads:
 
     def submit(self, restore: Restore, priority: str) -> None:
         with self._lock:
-            self._queue.add(restore, priority)
             if self._closed:
                 restore.count = 0
             for lane in self._lanes:
                 if lane.hung >= _MOST_HUNG:
                     restore.abandon(lane.number)
+            self._queue.add(restore, priority)
             self._rouse_all()
         self._settle(restore)
 
@@ -77,21 +79,19 @@ class Reads:
         """Gives up on every tier that has sat on a read for this long."""
         for lane in self._lanes:
             with self._lock:
-                oldest = min((run.began for run in lane.runs), default=None)
-                if oldest is None or time.monotonic() - oldest < deadline:
+                silent = [run for run in lane.runs if not run.answered]
+                if all(time.monotonic() - run.began < deadline for run in silent):
                     continue
-                if isinstance(lane.tier, RamTier):  # It is only short of CPU.
-                    continue
-                lane.hung += len(lane.runs)
-                lane.tier.counters.add("timeouts", len(lane.runs))
-                affected = self._give_up(lane, list(lane.runs))
+                lane.hung += len(silent)
+                lane.tier.counters.add("timeouts", len(silent))
+                affected = self._give_up(lane, silent)
             threads.report(lane.tier.name, threads.no_answer(lane.tier.name))
             self._settle(*affected)
 
     def close(self) -> None:
         """Restores that are under way end as misses."""
         with self._lock:
-            self._closed, left = True, [restore for _, restore in self._queue.turns(0)]
+            self._closed, left = True, list(self._queue.restores)
             for lane in self._lanes:
                 lane.scratch.clear()
                 lane.work.notify_all()
@@ -114,10 +114,8 @@ class Reads:
         if not (room := lane.gauge.room(time.monotonic())):
             return None
         most, ahead = max(1, room // self._stride), 0
-        for priority, restore in self._queue.turns(lane.number):
+        for priority, restore, block in self._queue.turns(lane.number):
             ahead += (waiting := restore.waiting) * self._stride
-            if (block := restore.next_for(lane.number)) is None:
-                continue
             # A slow tier leaves alone what a faster one would have finished first.
             ours = (lane.gauge.bytes + min(most, waiting) * self._stride) / lane.gauge.speed
             if isinstance(lane.tier, RamTier) or not any(
@@ -149,9 +147,8 @@ class Reads:
             priority, restore, most = choice
             blocks, own = restore.take(lane.number, most), restore.places[lane.number]
             places = cast("list[Place]", [own[n] for n in blocks])
-            run = _Run(
-                restore, blocks, [restore.digests[n] for n in blocks], places, time.monotonic()
-            )
+            run = _Run(restore, blocks, [restore.digests[n] for n in blocks], places)
+            run.answered = isinstance(lane.tier, RamTier)
             self._queue.charge(lane.number, priority, len(blocks))
             lane.gauge.begin(len(blocks) * self._stride, run.began)
             lane.runs.add(run)
@@ -184,6 +181,7 @@ class Reads:
                     pairs = list(zip(run.blocks, sound, strict=True))
                     run.restore.fail(lane.number, [n for n, good in pairs if not good])
                     run.restore.finish([n for n, good in pairs if good])
+                    self._queue.offer(run.restore)
                 # Speeds have changed. This thread is about to run a caller's callbacks, too.
                 if len(self._lanes) > 1 or run.restore.complete:
                     self._rouse_all()
@@ -202,10 +200,12 @@ class Reads:
         except IndexError:
             scratch = directio.allocate(max(RUN_BYTES, stride))
         sound = lane.tier.read(run.digests, run.places, [scratch])
+        with self._lock:
+            run.answered = run in lane.runs  # If not, another tier is filling the same buffers.
         good = [
             (n, scratch[at * stride : at * stride + size])
             for at, n in enumerate(run.blocks)
-            if sound[at]
+            if sound[at] and run.answered
         ]
         with restore.lease.held() as ours:
             if ours and restore.buffers is not None:
@@ -223,16 +223,17 @@ class Reads:
             lane.gauge.end(len(run.blocks) * self._stride, time.monotonic(), timed=False)
             lane.tier.suspect(run.digests, run.places)
             run.restore.fail(lane.number, run.blocks)
-        restores = [restore for _, restore in self._queue.turns(lane.number)]
+        restores = list(self._queue.restores)
         for restore in restores:
             restore.abandon(lane.number)
+            self._queue.offer(restore)
         self._rouse_all()
         return restores
 
     def _settle(self, *restores: Restore) -> None:
         for restore in restores:
             with self._lock:
-                if not (restore.complete and self._queue.remove(restore)):
+                if not (restore.complete and self._queue.restores.pop(restore, None)):
                     continue
                 count = restore.count
             # A prefetch is no sign of use.

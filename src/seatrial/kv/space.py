@@ -77,8 +77,10 @@ class Space:
 
     def check_draft(self) -> None:
         """Someone may have cleared the tier."""
-        if self._draft and not self._medium.exists(self._draft.segment):
-            self.close()
+        if (draft := self._draft) and not self._medium.exists(draft.segment):
+            self._draft = None
+            self.release(draft)
+            self._medium.delete(draft.segment)  # Closing may have brought its index back.
 
     def sync(self) -> None:
         if self._unsynced:
@@ -88,6 +90,8 @@ class Space:
             self._unsynced = False
 
     def close(self) -> None:
+        with suppress(OSError):
+            self.check_draft()
         draft, self._draft = self._draft, None
         if draft:
             self.release(draft)

@@ -133,10 +133,10 @@ class Store:
 
     def flush(self) -> None:
         """Makes every earlier put durable. Raises OSError if a tier failed to write one."""
-        if not self._closed.is_set():
-            with ExitStack() as every:  # One tier's failure must not skip the others.
-                for writes in self._writes:
-                    every.callback(writes.flush)
+        self._backlog.await_earlier()
+        with ExitStack() as every:  # One tier's failure must not skip the others.
+            for writes in self._writes:
+                every.callback(writes.flush)
 
     def drop_ram(self) -> None:
         """Empties the RAM tier, so that the next reads are cold. No earlier call refills it."""

@@ -15,7 +15,7 @@ from seatrial.kv.threads import Lease
 
 RUN_BYTES = 4 << 20  # One system call. Larger gains nothing, and leaves threads idle.
 SHORT_RUN_BYTES = 1 << 20
-HOT_SHARE = 2 / 3  # How much of a tier is kept for what has been read more than once.
+HOT_SHARE = 0.5  # How much of a tier is kept for what has been read more than once.
 
 Mask = NDArray[np.bool_]
 Place = tuple[int, int, int]

@@ -28,28 +28,34 @@ class Writes:
         self._users: Counter[Put] = Counter()
         self._failed: set[Put] = set()
         self._digests: dict[Put, set[bytes]] = {}  # Of the puts that have been started.
-        self._in_flight = 0
+        self._in_flight, self._closed = 0, False
         self._lost: Exception | None = None
 
     def submit(self, put: Put) -> None:
         """Its lease ends with how many leading blocks the tier then holds."""
         with self._changed:
-            self._unfinished.add(put)
-        if not self.expire():
-            self._planner.submit(partial(self._plan, put))
+            if not self._closed and not self._hung():
+                self._unfinished.add(put)
+                self._planner.submit(partial(self._plan, put))
+                return
+        self._give_up({put})
 
-    def expire(self) -> bool:
+    def expire(self) -> None:
         """Gives up on all that is queued, if the tier is hung."""
-        if self._pulse.silence() < self._deadline:
-            return False
-        with self._changed:
-            given_up, self._unfinished = self._unfinished, set()
-        if given_up:
-            self._tier.counters.add("timeouts", len(given_up))
+        if self._hung():
+            with self._changed:
+                puts, self._unfinished = self._unfinished, set()
+            self._give_up(puts)
+
+    def _hung(self) -> bool:
+        return self._pulse.silence() >= self._deadline
+
+    def _give_up(self, puts: set[Put]) -> None:
+        if puts and self._hung():
+            self._tier.counters.add("timeouts", len(puts))
             self._note_loss(threads.no_answer(self._tier.name))
-        for put in given_up:
+        for put in puts:
             put.lease.end(0)
-        return True
 
     def flush(self) -> None:
         try:
@@ -61,19 +67,26 @@ class Writes:
 
     def close(self) -> None:
         try:
-            self._after_earlier_puts(self._tier.close)
+            self._after_earlier_puts(self._tier.close, last=True)
         finally:
             self._planner.submit(self._writers.close)
             self._planner.close()
 
-    def _after_earlier_puts(self, work: Callable[[], None]) -> None:
+    def _after_earlier_puts(self, work: Callable[[], None], *, last: bool = False) -> None:
         def run() -> None:
             with self._changed:
                 self._changed.wait_for(lambda: not self._in_flight)
             with self._pulse:
                 work()
 
-        threads.result(self._planner.submit(run), self._pulse, self._deadline, self._tier.name)
+        with self._changed:
+            if self._closed:
+                return
+            self._closed, done = last, self._planner.submit(run)
+        try:
+            threads.result(done, self._pulse, self._deadline, self._tier.name)
+        finally:
+            self.expire()
 
     def _plan(self, put: Put) -> None:
         digests = {block.digest for block in put.blocks}
