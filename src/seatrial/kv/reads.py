@@ -233,7 +233,7 @@ class Reads:
     def _settle(self, *restores: Restore) -> None:
         for restore in restores:
             with self._lock:
-                if not (restore.complete and self._queue.restores.pop(restore, None)):
+                if not restore.complete or self._queue.restores.pop(restore, None) is None:
                     continue
                 count = restore.count
             # A prefetch is no sign of use.
