@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from seatrial import __version__
-from seatrial.cli import evidence, inspect, load, output, probes, serve, trial
+from seatrial.cli import evidence, inspect, kv, load, output, probes, serve, trial
 from seatrial.errors import BadInput, explain
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ app.command()(inspect.inspect)
 app.command()(load.load)
 app.command()(serve.serve)
 app.add_typer(probes.app, name="probe")
+app.add_typer(kv.app, name="kv")
 
 
 def _version(asked: bool) -> None:
