@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from seatrial import __version__
-from seatrial.cli import evidence, init, inspect, load, output, probes, serve, size, trial
+from seatrial.cli import evidence, init, inspect, kv, load, output, probes, serve, size, trial
 from seatrial.errors import BadInput, explain
 
 app = typer.Typer(
@@ -32,6 +32,7 @@ app.command()(load.load)
 app.command()(size.size)
 app.command()(serve.serve)
 app.add_typer(probes.app, name="probe")
+app.add_typer(kv.app, name="kv")
 
 
 def _version(asked: bool) -> None:
