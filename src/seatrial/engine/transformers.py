@@ -22,7 +22,7 @@ from seatrial import weights
 from seatrial.engine.backend import Card, Job, Token
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
-from seatrial.kv.adapters.transformers import PrefixCache, bytes_per_token
+from seatrial.kv.adapters.transformers import PrefixCache, sample
 
 _SEQUENCES = 16  # More requests than this wait, which bounds the memory that KV takes.
 _PREFILL_TOKENS = 2048
@@ -51,22 +51,14 @@ class TransformersBackend:
         self._compute = ThreadPoolExecutor(1, "seatrial-model")
         self._seats = asyncio.Semaphore(_SEQUENCES)
 
-        sample = DynamicCache(config=config)
-        self._compute.submit(self._forward, [0, 0], sample).result()
-        if sample.get_seq_length() != 2:
-            raise BadInput("The model did not fill its cache. Install transformers 5.27 or later.")
-        self._prefixes = None
-        if tiers:
-            rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
-            if rope in ("dynamic", "longrope"):
-                raise BadInput(f"With {rope} RoPE, a prefix's KV depends on what follows it.")
-            self._prefixes = PrefixCache(tiers, sample, _identity(folder))
+        self._compute.submit(sample, self._model).result()  # Warms that thread up.
+        self._prefixes = PrefixCache(self._model, tiers) if tiers else None
         self.store = self._prefixes.store if self._prefixes else None
         self.card = Card(
             emulated=False,
             device=str(self._model.device),
             dtype=str(self._model.dtype).removeprefix("torch."),
-            kv_bytes_per_token=bytes_per_token(sample) if tiers else None,
+            kv_bytes_per_token=self._prefixes.bytes_per_token if self._prefixes else None,
             max_length=config.max_position_embeddings,
         )
 
@@ -116,6 +108,8 @@ class TransformersBackend:
 
     async def finish_saves(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._compute, lambda: None)
+        if self._prefixes:
+            await asyncio.to_thread(self._prefixes.wait)
 
     def _forward(self, tokens: list[int], cache: DynamicCache) -> torch.Tensor:
         with torch.no_grad():
@@ -153,9 +147,3 @@ def _sample(logprobs: torch.Tensor, job: Job, sampler: torch.Generator) -> int:
     shares, tokens = torch.softmax(logprobs / job.temperature, dim=0).sort(descending=True)
     shares[shares.cumsum(0) - shares >= job.top_p] = 0
     return int(tokens[torch.multinomial(shares, 1, generator=sampler)])
-
-
-def _identity(folder: Path) -> str:
-    """Changes with any file of the model. In a hub snapshot, links resolve to content hashes."""
-    files = sorted(path.resolve() for path in folder.iterdir() if path.is_file())
-    return repr([(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files])

@@ -1,15 +1,19 @@
 """Saves and restores the prefix of a Transformers `DynamicCache`."""
 
-from collections import deque
+import json
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
+from typing import Self
 
 import torch
-from transformers import DynamicCache
+import transformers
+from transformers import DynamicCache, PreTrainedModel
 from transformers.cache_utils import DynamicLayer
+from xxhash import xxh3_128
 
-from seatrial import directio
 from seatrial.errors import BadInput
-from seatrial.kv import Store, prefix_keys
+from seatrial.kv import Store, adapters, prefix_keys
+from seatrial.kv.adapters.device import Mover
 
 BLOCK_TOKENS = 16
 
@@ -17,67 +21,89 @@ BLOCK_TOKENS = 16
 class PrefixCache:
     """For one sequence at a time. A block is laid out [layer, key or value, head, token, dim].
 
-    `sample` is any filled cache from the model, and gives the layout. `identity` must change
-    whenever the weights or anything else that shapes the KV does.
+    Keys cover the weights as they are now. If they change, or an adapter is switched, make
+    another or give a `salt`.
     """
 
-    def __init__(self, tiers: Iterable[str] | str, sample: DynamicCache, identity: str) -> None:
-        shapes = {part.shape for part in _parts(sample)}
-        if len(shapes) != 1:
-            raise BadInput("This model's KV cache differs in shape between layers, or K and V.")
-        first = sample.layers[0].keys
-        _, heads, _, width = first.shape
-        self._shape = (2 * len(sample.layers), heads, BLOCK_TOKENS, width)
-        self._dtype, self._device = first.dtype, first.device
-        self._scope = identity, str(self._dtype), str(self._shape)
-        # Faulting in fresh pages takes longer than reading into them.
-        self._spare: deque[memoryview] = deque(maxlen=4)
-        self.store = Store(tiers, block_size=BLOCK_TOKENS * bytes_per_token(sample))
+    def __init__(self, model: PreTrainedModel, tiers: Iterable[str] | str | None = None) -> None:
+        config = model.config.get_text_config()
+        rope = (getattr(config, "rope_parameters", None) or {}).get("rope_type")
+        if rope in ("dynamic", "longrope"):
+            raise BadInput(f"With {rope} RoPE, a prefix's KV depends on what follows it.")
+        parts = _parts(sample(model))
+        if len({(part.shape, part.dtype, part.device) for part in parts}) != 1:
+            raise BadInput(
+                "This model's KV cache differs in shape or device between layers, or K and V."
+            )
+        _, heads, _, width = parts[0].shape
+        self._shape = (len(parts), heads, BLOCK_TOKENS, width)
+        self._dtype, self._device = parts[0].dtype, parts[0].device
+        self._scope = _identity(model), str(self._dtype), str(self._shape)
+        self.bytes_per_token = len(parts) * heads * width * self._dtype.itemsize
+        self.store = Store(adapters.tiers(tiers), block_size=BLOCK_TOKENS * self.bytes_per_token)
+        self._mover = Mover(self.store, self._device)
 
     def restore(self, tokens: Sequence[int], salt: str | None = None) -> DynamicCache:
         """The longest stored prefix. The last token is always left, to compute logits from."""
         keys = prefix_keys(tokens, BLOCK_TOKENS, *self._scope, salt)
+        held, (parts, heads, _, width) = self.store.lookup(keys), self._shape
+        shape = parts, heads, held, BLOCK_TOKENS, width
+        restored = torch.empty(shape, dtype=self._dtype, device=self._device)
+
+        def place(blocks: slice, rows: torch.Tensor) -> None:
+            restored[:, :, blocks] = self._blocks(rows).movedim(0, 2)
+
         cache = DynamicCache()
-        if not (held := self.store.lookup(keys)):
-            return cache
-        region, staged, buffers = self._stage(held)
-        if count := self.store.get(keys[:held], buffers).result():
-            blocks = staged[:count].to(self._device).permute(1, 2, 0, 3, 4)
-            for layer in range(len(blocks) // 2):
-                both = blocks[2 * layer : 2 * layer + 2].flatten(2, 3)[:, :, : len(tokens) - 1]
-                cache.update(both[:1], both[1:], layer)
-        self._spare.append(region)
+        if count := self._mover.load(keys[:held], place).result():
+            prefix = restored.flatten(2, 3)[:, :, : min(count * BLOCK_TOKENS, len(tokens) - 1)]
+            for layer in range(parts // 2):
+                cache.update(prefix[None, 2 * layer], prefix[None, 2 * layer + 1], layer)
         return cache
 
-    def save(self, tokens: Sequence[int], cache: DynamicCache, salt: str | None = None) -> None:
-        """Copies out the blocks that are new, and writes them in the background or sheds them."""
+    def save(
+        self, tokens: Sequence[int], cache: DynamicCache, salt: str | None = None
+    ) -> Future[int]:
+        """Copies the blocks that are new, and writes them in the background or sheds them."""
         keys = prefix_keys(tokens[: cache.get_seq_length()], BLOCK_TOKENS, *self._scope, salt)
-        if (held := self.store.lookup(keys)) == len(keys):
-            return
-        region, staged, buffers = self._stage(len(keys) - held)
-        for position, part in enumerate(_parts(cache)):
-            new = part.detach()[0, :, held * BLOCK_TOKENS : len(keys) * BLOCK_TOKENS]
-            staged[:, position].copy_(torch.unflatten(new, 1, (-1, BLOCK_TOKENS)).transpose(0, 1))
-        put = self.store.put(
-            keys[held:], buffers, parent=keys[held - 1] if held else None, shed=True
-        )
-        put.add_done_callback(lambda _: self._spare.append(region))
+        held, parts = self.store.lookup(keys), _parts(cache)
+        if held == len(keys):
+            return self._mover.save([], lambda *_: None)
+        if len(parts[0]) != 1:
+            raise BadInput(f"This cache holds {len(parts[0])} sequences. Save one at a time.")
+        span = slice(held * BLOCK_TOKENS, len(keys) * BLOCK_TOKENS)
+        new = torch.stack([part.detach()[0, :, span] for part in parts])
 
-    def _stage(self, count: int) -> tuple[memoryview, torch.Tensor, list[memoryview]]:
-        """Memory for `count` blocks: whole, as a tensor, and as the store's buffers."""
-        size = self.store.block_size
-        try:
-            region = self._spare.pop()
-        except IndexError:
-            region = memoryview(b"")
-        if len(region) < count * size:
-            region = directio.allocate(count * size)
-        tensor = torch.frombuffer(region[: count * size], dtype=self._dtype).view(-1, *self._shape)
-        return region, tensor, [region[n * size : (n + 1) * size] for n in range(count)]
+        def take(blocks: slice, rows: torch.Tensor) -> None:
+            chosen = torch.unflatten(new, 2, (-1, BLOCK_TOKENS))[:, :, blocks]
+            self._blocks(rows).copy_(chosen.movedim(2, 0))
+
+        return self._mover.save(keys[held:], take, keys[held - 1] if held else None)
+
+    def wait(self) -> None:
+        """Returns when every earlier save has been handed to the store."""
+        self._mover.wait()
+
+    def close(self) -> None:
+        self._mover.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _blocks(self, rows: torch.Tensor) -> torch.Tensor:
+        return torch.unflatten(rows.view(self._dtype), 1, self._shape)
 
 
-def bytes_per_token(cache: DynamicCache) -> int:
-    return sum(part[0, :, 0].nbytes for part in _parts(cache))
+def sample(model: PreTrainedModel) -> DynamicCache:
+    """The model's cache after two tokens."""
+    cache = DynamicCache(config=model.config)
+    with torch.no_grad():
+        model(torch.zeros(1, 2, dtype=torch.long, device=model.device), cache=cache, use_cache=True)
+    if cache.get_seq_length() != 2:
+        raise BadInput("The model did not fill its cache. Install transformers 5.27 or later.")
+    return cache
 
 
 def _parts(cache: DynamicCache) -> list[torch.Tensor]:
@@ -87,3 +113,15 @@ def _parts(cache: DynamicCache) -> list[torch.Tensor]:
             "Only full attention in every layer can be restored."
         )
     return [part for layer in cache.layers for part in (layer.keys, layer.values)]
+
+
+def _identity(model: PreTrainedModel) -> str:
+    """Every weight is at hand, so all are hashed: where they came from does not matter."""
+    config = model.config.to_dict() | {"_name_or_path": "", "version": transformers.__version__}
+    digest = xxh3_128(json.dumps(config, sort_keys=True, default=str).encode())
+    for name, tensor in model.state_dict().items():
+        if tensor.is_meta:
+            raise BadInput(f"{name} is offloaded, so the model cannot be told from another.")
+        digest.update(f"{name} {tensor.dtype} {tensor.shape}".encode())
+        digest.update(tensor.reshape(-1).cpu().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

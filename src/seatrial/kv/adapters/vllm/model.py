@@ -1,0 +1,97 @@
+"""Which set-ups can be restored, and what their KV depends on."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import vllm
+from vllm.distributed.kv_transfer.kv_connector.utils import get_current_attn_backends
+from vllm.platforms import current_platform
+
+from seatrial.errors import BadInput
+from seatrial.kv.adapters.identity import fingerprint, unshared
+from seatrial.kv.keys import scope_key
+
+_WHOLE_PREFIX = {"FullAttentionSpec", "MLAAttentionSpec", "AttentionSpec", "FullAttentionManager"}
+_PARTIAL = "sliding_window", "attention_chunk_size", "non_causal"
+
+
+def check(config: Any, caches: Any) -> None:
+    if faults := list(dict.fromkeys(_faults(config, caches))):
+        raise BadInput(f"Seatrial's KV connector cannot serve this set-up. {' '.join(faults)}")
+
+
+def _faults(config: Any, caches: Any) -> Iterator[str]:
+    transfer, cache, parallel = (
+        config.kv_transfer_config,
+        config.cache_config,
+        config.parallel_config,
+    )
+    if transfer.kv_load_failure_policy != "recompute":
+        yield 'A bad block would fail its request: set "kv_load_failure_policy" to "recompute".'
+    if transfer.kv_role != "kv_both":
+        yield 'It both saves and loads: set "kv_role" to "kv_both".'
+    if not cache.enable_prefix_caching:
+        yield "Prefix caching is off, by a flag or because the model does not allow it."
+    if not cache.prefix_caching_hash_algo.startswith("sha256"):
+        yield "Tenants could make keys collide: set --prefix-caching-hash-algo to sha256."
+    if parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size > 1:
+        yield "Context parallelism splits a block's tokens between ranks."
+    if config.weight_transfer_config:
+        yield "With --weight-transfer-config, the weights change under their stored KV."
+    if len(caches.kv_cache_groups) != 1:
+        yield f"The model has {len(caches.kv_cache_groups)} kinds of cache, and only one is restored."
+    for group in caches.kv_cache_groups:
+        layers = list(specs(group).values())
+        kinds = {type(layer).__name__ for layer in layers}
+        if manager := getattr(group, "manager_cls", None):  # Later releases keep the kind here.
+            kinds.add(manager.__name__)
+        odd = {name for name in _PARTIAL for layer in layers if getattr(layer, name, None)}
+        if config.model_config.get_sliding_window():
+            odd.add("sliding_window")
+        if odd := odd | (kinds - _WHOLE_PREFIX):
+            yield f"The model has {', '.join(sorted(odd))}, and only full attention is restored."
+
+
+def specs(group: Any) -> dict[str, Any]:
+    """By layer. vLLM 0.32 keeps one for the group, unless its layers differ."""
+    shared = getattr(group, "kv_cache_spec", group)
+    return getattr(shared, "kv_cache_specs", None) or dict.fromkeys(group.layer_names, shared)
+
+
+def scope(config: Any, pages: dict[str, torch.Tensor]) -> bytes:
+    """All that a worker's KV depends on, besides what vLLM's own block hashes cover."""
+    model, parallel, draft = config.model_config, config.parallel_config, config.speculative_config
+    drafter = draft and draft.draft_model_config
+    return scope_key(
+        vllm.__version__,
+        _weights(model),
+        _weights(drafter) if drafter else None,
+        unshared(model.model, "has random weights")
+        if config.load_config.load_format == "dummy"
+        else None,
+        # vLLM's digests of every setting that changes the computation, quantisation among them.
+        *(part.compute_hash() for part in (model, config.cache_config, config.attention_config)),
+        repr(model.multimodal_config),
+        config.lora_config and config.lora_config.compute_hash(),
+        parallel.tensor_parallel_size,
+        parallel.pipeline_parallel_size,
+        parallel.rank % parallel.world_size,
+        # A block is opaque bytes, which each kernel packs in its own way.
+        *sorted(backend.full_cls_name() for backend in get_current_attn_backends(config)),
+        *(f"{name} {page.shape[1:]} {page.stride()[2:]}" for name, page in pages.items()),
+        *sorted(f"{k}={v}" for k, v in os.environ.items() if "KV_CACHE_LAYOUT" in k),
+        _processor(),
+    )
+
+
+def _weights(model: Any) -> str:
+    revision = getattr(model.revision, "resolved", model.revision)
+    return fingerprint(model.model_weights or model.model, revision)
+
+
+def _processor() -> str:
+    if not current_platform.is_cpu():
+        return f"{current_platform.device_name} {current_platform.get_device_capability()}"
+    return str(sorted(name for name, has in torch.cpu.get_capabilities().items() if has is True))
