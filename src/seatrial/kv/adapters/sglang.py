@@ -72,7 +72,9 @@ class SeatrialStorage(HiCacheStorage):  # type: ignore[misc]
                 page = pool.get_data_page(start, flat=False)
                 row.view(page.dtype).view(page.shape).copy_(page)
 
-        before = self._keys(extra_info.prefix_keys[-1:]) if extra_info and extra_info.prefix_keys else []
+        before = (
+            self._keys(extra_info.prefix_keys[-1:]) if extra_info and extra_info.prefix_keys else []
+        )
         count = self._mover.save(self._keys(keys), take, *before).result()
         return [n < count for n in range(len(keys))]
 
@@ -133,7 +135,10 @@ def _scope(config: Any, pool: Any) -> bytes:
         fingerprint(model.model_path, model.revision),
         draft and fingerprint(draft, spec.speculative_draft_model_revision),
         unshared(model.model_path, "has random weights") if model.load_format == "dummy" else None,
-        *(fingerprint(it.lora_path, None, "adapter_config.json") for it in get_lora().lora_paths or ()),
+        *(
+            fingerprint(it.lora_path, None, "adapter_config.json")
+            for it in get_lora().lora_paths or ()
+        ),
         config.model_name,  # SGLang adds the KV's dtype and page format to it.
         model.dtype,
         model.quantization,

@@ -82,26 +82,23 @@ def _pages(caches: Any, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Ten
     """Each layer's cache as [block, ...], in the widest integers that fit: those copy fastest."""
     pages: dict[int, tuple[str, torch.Tensor]] = {}  # By address, since layers can share a cache.
     for name, spec in model.specs(caches.kv_cache_groups[0]).items():
-        tensor, blocks = tensors.get(name), caches.num_blocks
+        tensor = tensors.get(name)
         if (
             not isinstance(tensor, torch.Tensor)
             or tensor.ndim != 4
-            or len(tensor) % blocks
             or tensor.stride(-1) != 1
-            or tensor.nbytes != blocks * spec.page_size_bytes
+            or spec.page_size_bytes % tensor[0].nbytes
+            or tensor.nbytes < caches.num_blocks * spec.page_size_bytes
         ):
             raise BadInput(
                 f"The KV cache of {name} is not whole pages of [block, head, token, content], "
                 "so Seatrial cannot restore it. Try another attention back end."
             )
-        pages.setdefault(tensor.data_ptr(), (name, tensor.view(torch.uint8)))
-    steps = (
-        n
-        for _, it in pages.values()
-        for n in (it.storage_offset(), it.shape[-1], *it.stride()[:-1])
-    )
-    word = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[gcd(8, *steps)]
-    return {
-        name: torch.unflatten(page.view(word), 0, (caches.num_blocks, -1))
-        for name, page in pages.values()
-    }
+        split = spec.page_size_bytes // tensor[0].nbytes  # Some kernels take smaller blocks.
+        page = tensor[: caches.num_blocks * split].view(torch.uint8)
+        pages.setdefault(page.data_ptr(), (name, torch.unflatten(page, 0, (-1, split))))
+    width = 8
+    for _, page in pages.values():
+        width = gcd(width, int(page.storage_offset()), page.shape[-1], *page.stride()[:-1])
+    word = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[width]
+    return {name: page.view(word) for name, page in pages.values()}
