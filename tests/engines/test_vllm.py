@@ -69,7 +69,7 @@ class Server:
 def vllm(model, tiers, *options):
     where = endpoint.Endpoint("127.0.0.1", endpoint.free_port())
     env = {"KV_CACHE": "seatrial", "SEATRIAL_KV_TIERS": tiers, "SEATRIAL_PORT": str(where.port)}
-    command = [ROOT / "examples/vllm-kv/serve.sh", model, "--dtype", "float32", "--enforce-eager"]
+    command = [ROOT / "examples/vllm-kv/serve.sh", model, "--dtype", "float32"]
     command += ["--max-model-len", "1024", "--block-size", str(BLOCK), *options]
     with psutil.Popen(
         command, env=os.environ | env | {"PYTHONPATH": str(ROOT / "src")}, stdin=subprocess.DEVNULL
@@ -108,7 +108,7 @@ def restarted(new_disk_folder):
         patch.delenv("HF_HUB_OFFLINE")
         hub.folder(MODEL)
     folder = new_disk_folder() / "kv"
-    arguments = MODEL, f"ram=200MB,{folder}=2GB", "--num-gpu-blocks-override", "13"
+    arguments = MODEL, f"ram=200MB,{folder}=2GB", "--enforce-eager", "--num-gpu-blocks-override", "13"
     with vllm(*arguments) as first:
         cached, answer = first.ask(prompt(0))
         assert cached == 0
@@ -169,6 +169,8 @@ def test_two_ranks_each_restore_their_own_share(disk, split):
     config = LlamaConfig(**shape, **heads, vocab_size=1024, initializer_range=0.1)
     LlamaForCausalLM(config).save_pretrained(disk / "model")
     options = split, "2", "--skip-tokenizer-init", "--return-tokens-as-token-ids"
+    # Not --enforce-eager: on a CPU that skips the warm-up, which a second stage needs.
+    options += "--compilation-config", '{"mode": 2, "backend": "eager"}'
     with vllm(disk / "model", f"ram=20MB,{disk}/kv=200MB", *options) as server:
         answer = server.ask(prompt(0))[1].expected
         server.reset()

@@ -17,7 +17,9 @@ import torch
 import vllm.platforms
 from vllm.platforms.cpu import CpuPlatform
 
-vllm.platforms.current_platform = CpuPlatform()  # A release's source may be a CUDA build's.
+# No kernel runs here, so any release's source will do, whatever it was built for.
+vllm.platforms.current_platform = CpuPlatform()
+CpuPlatform.check_and_update_config = classmethod(lambda *_: None)
 
 from vllm import SamplingParams  # noqa: E402
 from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory  # noqa: E402
@@ -341,7 +343,7 @@ def test_keys_cover_the_engine(folder):
     assert [restored(), restored(max_num_seqs=4, served_model_name="other")] == [0, 96]
     others = [{"ranks": 2}, {"layout": "LBNHC"}, {"split": 2}, {"dtype": "bfloat16"}]
     others += [
-        {"revision": "v2"},
+        {"max_model_len": 400},
         {"hf_overrides": {"rms_norm_eps": 0.1}},
         {"load_format": "dummy"},
     ]

@@ -1,5 +1,6 @@
 """Which set-ups can be restored, and what their KV depends on."""
 
+import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,8 @@ from seatrial.kv.keys import scope_key
 
 _WHOLE_PREFIX = {"FullAttentionSpec", "MLAAttentionSpec", "AttentionSpec", "FullAttentionManager"}
 _PARTIAL = "sliding_window", "attention_chunk_size", "non_causal"
+_MODEL_SETTINGS = ["dtype", "quantization", "quantization_config", "model_impl", "runner_type"]
+_MODEL_SETTINGS += ["max_model_len", "multimodal_config"]  # Some RoPE scales by the first.
 
 
 def check(config: Any, caches: Any) -> None:
@@ -23,11 +26,8 @@ def check(config: Any, caches: Any) -> None:
 
 
 def _faults(config: Any, caches: Any) -> Iterator[str]:
-    transfer, cache, parallel = (
-        config.kv_transfer_config,
-        config.cache_config,
-        config.parallel_config,
-    )
+    transfer = config.kv_transfer_config
+    cache, parallel = config.cache_config, config.parallel_config
     if transfer.kv_load_failure_policy != "recompute":
         yield 'A bad block would fail its request: set "kv_load_failure_policy" to "recompute".'
     if transfer.kv_role != "kv_both":
@@ -63,7 +63,7 @@ def specs(group: Any) -> dict[str, Any]:
 def scope(config: Any, pages: dict[str, torch.Tensor]) -> bytes:
     """All that a worker's KV depends on, besides what vLLM's own block hashes cover."""
     model, parallel, draft = config.model_config, config.parallel_config, config.speculative_config
-    drafter = draft and draft.draft_model_config
+    cache, drafter = config.cache_config, draft and draft.draft_model_config
     return scope_key(
         vllm.__version__,
         _weights(model),
@@ -71,10 +71,9 @@ def scope(config: Any, pages: dict[str, torch.Tensor]) -> bytes:
         unshared(model.model, "has random weights")
         if config.load_config.load_format == "dummy"
         else None,
-        # vLLM's digests of every setting that changes the computation, quantisation among them.
-        *(part.compute_hash() for part in (model, config.cache_config, config.attention_config)),
-        repr(model.multimodal_config),
-        config.lora_config and config.lora_config.compute_hash(),
+        *(repr(getattr(model, name)) for name in _MODEL_SETTINGS),
+        repr((cache.cache_dtype, cache.kv_cache_dtype_skip_layers, cache.block_size)),
+        repr((config.attention_config, config.lora_config)),
         parallel.tensor_parallel_size,
         parallel.pipeline_parallel_size,
         parallel.rank % parallel.world_size,
@@ -88,7 +87,9 @@ def scope(config: Any, pages: dict[str, torch.Tensor]) -> bytes:
 
 def _weights(model: Any) -> str:
     revision = getattr(model.revision, "resolved", model.revision)
-    return fingerprint(model.model_weights or model.model, revision)
+    shape = model.hf_config.to_dict() | {"_name_or_path": ""}  # With --hf-overrides applied.
+    files = fingerprint(model.model_weights or model.model, revision)
+    return files + json.dumps(shape, sort_keys=True, default=str)
 
 
 def _processor() -> str:
