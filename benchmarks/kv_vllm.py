@@ -122,7 +122,10 @@ def main():
         floor = median(ask(servers[OURS][1])[0] for _ in range(5))
     ttft = {name: median(runs[1:]) for name, runs in times.items()}
     best = min(seconds for name, seconds in ttft.items() if name != OURS)
-    ttft |= {"Recompute, once": min(it[0] for it in computed.values()), "Already on the device": floor}
+    ttft |= {
+        "Recompute, once": min(it[0] for it in computed.values()),
+        "Already on the device": floor,
+    }
     print("| 4,096 tokens | TTFT |\n| --- | --- |")
     for name, seconds in ttft.items():
         print(f"| {name} | {seconds:.3f} s |")

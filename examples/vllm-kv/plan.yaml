@@ -26,7 +26,7 @@ arms:                            # each is tried against the last that passed
 
 workloads:
   # Just over a multiple of LMCache's 256 tokens, so that both caches restore the same ones.
-  restore: {kind: restore, conversations: 1, input_tokens: 4100, output_tokens: 4}
+  restore: {kind: restore, conversations: 1, input_tokens: 1030, output_tokens: 4}
 
 gates:
   - name: G3 benefit

@@ -61,7 +61,8 @@ class Server:
             sample.value
             for family in families
             for sample in family.samples
-            if sample.name == f"vllm:{name}_total" and sample.labels.get("tier", "").endswith(tier)
+            if sample.name.removesuffix("_total") == f"vllm:{name}"
+            and sample.labels.get("tier", "").endswith(tier)
         )
 
 
@@ -108,7 +109,13 @@ def restarted(new_disk_folder):
         patch.delenv("HF_HUB_OFFLINE")
         hub.folder(MODEL)
     folder = new_disk_folder() / "kv"
-    arguments = MODEL, f"ram=200MB,{folder}=2GB", "--enforce-eager", "--num-gpu-blocks-override", "13"
+    arguments = (
+        MODEL,
+        f"ram=200MB,{folder}=2GB",
+        "--enforce-eager",
+        "--num-gpu-blocks-override",
+        "13",
+    )
     with vllm(*arguments) as first:
         cached, answer = first.ask(prompt(0))
         assert cached == 0
@@ -130,6 +137,7 @@ def test_after_a_reset_a_restore_comes_from_disk_and_not_from_ram(restarted):
     assert server.ask(prompt(1)) == (3 * BLOCK, answer)
     assert server.total("seatrial_kv_read_bytes", "ram") == before[0]
     assert server.total("seatrial_kv_read_bytes", "kv") == before[1] + 3 * BLOCK * 46080
+    assert server.total("seatrial_kv_up") == 2
 
 
 def test_a_damaged_file_gives_a_recompute_and_a_right_answer_and_is_healed(restarted):

@@ -50,6 +50,7 @@ TRANSFER = {"kv_connector": "SeatrialConnector", "kv_role": "kv_both"}
 TRANSFER |= {"kv_connector_module_path": "seatrial.kv.adapters.vllm"}
 TRANSFER |= {"kv_load_failure_policy": "recompute"}
 kv_cache_utils.init_none_hash(sha256)
+torch.set_num_threads(1)
 
 
 def plan_caches(config, windows):
@@ -156,12 +157,13 @@ class Engine:
         plan = self.scheduler.schedule()
         self.seen["preempted"] += len(plan.preempted_req_ids or ())
         sampled = [self.forward(name, count) for name, count in plan.num_scheduled_tokens.items()]
-        names = list(plan.num_scheduled_tokens)
+        batch = {"req_ids": list(plan.num_scheduled_tokens)}
+        if "req_id_to_index" in inspect.signature(ModelRunnerOutput).parameters:
+            batch["req_id_to_index"] = {name: n for n, name in enumerate(batch["req_ids"])}
         outputs = [
             ModelRunnerOutput(
-                names,
-                {it: n for n, it in enumerate(names)},
-                sampled,
+                **batch,
+                sampled_token_ids=sampled,
                 kv_connector_output=self.transfer(worker, plan),
             )
             for worker in self.workers

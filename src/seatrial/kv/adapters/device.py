@@ -85,7 +85,6 @@ class Mover:
 
     def __init__(self, store: Store, device: torch.device, backlog: int = 1 << 30) -> None:
         self.store, self._device, self._backlog = store, device, backlog
-        self.shed_blocks = 0
         self._step = max(1, WINDOW_BYTES // store.block_size)
         shape = self._step, store.block_size, device
         self._free: SimpleQueue[_Window] = SimpleQueue()
@@ -126,7 +125,7 @@ class Mover:
             if size and (not self._unsaved or self._unsaved + size <= self._backlog):
                 self._unsaved += size
                 return self._saver.submit(self._save, keys, take, parent, self._ready(), size)
-            self.shed_blocks += len(keys) - held
+        self.store._counters.add("shed_blocks", len(keys) - held)
         unchanged: Future[int] = Future()
         unchanged.set_result(held)
         return unchanged

@@ -1,7 +1,5 @@
 """vLLM's interface. It makes one of these in the scheduler, and one in each worker."""
 
-import time
-from collections import Counter
 from typing import Any
 
 import torch
@@ -14,8 +12,6 @@ from seatrial.kv.adapters.vllm.messages import Orders, Saved, Shard
 from seatrial.kv.adapters.vllm.planner import Planner
 from seatrial.kv.adapters.vllm.worker import Worker
 
-_STATS_EVERY = 1.0
-
 
 class SeatrialConnector(KVConnectorBase_V1):  # type: ignore[misc]
     _worker: Worker
@@ -27,8 +23,7 @@ class SeatrialConnector(KVConnectorBase_V1):  # type: ignore[misc]
         self._tiers = adapters.tiers(self._kv_transfer_config.get_from_extra_config("tiers", None))
         parallel = vllm_config.parallel_config
         self._ranks = parallel.local_world_size * max(1, parallel.data_parallel_size_local)
-        self._reported: Counter[str] = Counter()
-        self._report_at = 0.0
+        self._reporter: stats.Reporter | None = None
         self._saved: Saved | None = None
 
     @property
@@ -47,6 +42,8 @@ class SeatrialConnector(KVConnectorBase_V1):  # type: ignore[misc]
         self._worker = Worker(
             self._vllm_config, self._kv_cache_config, kv_caches, self._tiers, self._ranks
         )
+        rank = self._vllm_config.parallel_config.rank
+        self._reporter = stats.Reporter(self._worker.mover.store, rank)
 
     def get_handshake_metadata(self) -> Shard:
         return self._worker.shard
@@ -68,8 +65,8 @@ class SeatrialConnector(KVConnectorBase_V1):  # type: ignore[misc]
 
     def get_finished(self, finished_req_ids: set[str]) -> tuple[None, set[str]]:
         loaded, self._saved = self._worker.loaded(), self._worker.saved()
-        if loaded or self._saved:
-            self._report_at = 0.0  # This may be the last step before the engine idles.
+        if self._reporter and (loaded or self._saved):
+            self._reporter.hurry()  # This may be the last step before the engine idles.
         return None, loaded
 
     def get_block_ids_with_load_errors(self) -> set[int]:
@@ -81,11 +78,7 @@ class SeatrialConnector(KVConnectorBase_V1):  # type: ignore[misc]
         return saved
 
     def get_kv_connector_stats(self) -> stats.Stats | None:
-        if not hasattr(self, "_worker") or time.monotonic() < self._report_at:
-            return None
-        self._report_at = time.monotonic() + _STATS_EVERY
-        before, self._reported = self._reported, stats.totals(self._worker.mover)
-        return stats.Stats(dict(growth)) if (growth := self._reported - before) else None
+        return self._reporter.report() if self._reporter else None
 
     # In the scheduler.
 
@@ -138,8 +131,8 @@ class SeatrialConnector(KVConnectorBase_V1):  # type: ignore[misc]
     # In the API server.
 
     @classmethod
-    def build_kv_connector_stats(cls, data: dict[str, int] | None = None) -> stats.Stats:
-        return stats.Stats(data or {})
+    def build_kv_connector_stats(cls, data: dict[str, Any] | None = None) -> stats.Stats:
+        return stats.Stats(data or {"growth": {}, "levels": {}})
 
     @classmethod
     def build_prom_metrics(

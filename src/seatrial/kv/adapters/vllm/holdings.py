@@ -3,8 +3,7 @@
 from collections import OrderedDict
 from itertools import takewhile
 
-from seatrial import units
-from seatrial.kv import Store
+from seatrial.kv import Store, spec
 from seatrial.kv.adapters.vllm.messages import Shard
 
 
@@ -16,14 +15,12 @@ class Holdings:
     """
 
     def __init__(self, tiers: list[str], shard: Shard, ranks: int) -> None:
-        in_ram = [tier for tier in tiers if tier.partition("=")[0].strip().lower() == "ram"]
-        lasting = [tier for tier in tiers if tier not in in_ram]
-        sizes = (tier.partition("=")[2].strip() for tier in in_ram)
-        ram = sum(int(it) if it.isdecimal() else units.parse(it, units.Unit.BYTES) for it in sizes)
+        ram = sum(it.budget for it in spec.parse(tiers) if it.place == spec.RAM)
+        lasting = [tier for tier in tiers if tier.strip() and spec.parse(tier)[0].place != spec.RAM]
         self._store = Store(lasting, block_size=shard.block_size) if lasting else None
         self._shard, self._room = shard, ram // ranks // shard.block_size
         self._recent: OrderedDict[bytes, None] = OrderedDict()
-        self.can_prefetch = bool(in_ram and lasting)
+        self.can_prefetch = bool(ram and lasting)
 
     def count(self, names: list[bytes]) -> int:
         stored = self._store.lookup(self._shard.keys(names)) if self._store else 0
