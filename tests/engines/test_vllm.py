@@ -92,7 +92,7 @@ def prompt(seed, length=3 * BLOCK + 20):
 
 
 def flip_a_bit_in_every_page(folder):
-    files = [path for path in folder.rglob("*.seg")]
+    files = list(folder.glob("*.seg"))
     assert files
     for path in files:
         data = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)

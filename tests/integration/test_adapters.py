@@ -95,11 +95,13 @@ def test_a_prefix_is_restored_for_the_same_weights_and_no_others(tmp_path, monke
     model, cache = llama(), DynamicCache()
     expected = logits(model, TOKENS, cache)
     with PrefixCache(model) as prefixes:
-        prefixes.save(TOKENS[:40], cache).result()
+        prefixes.save(TOKENS[:40], cache)
+        prefixes.wait()
         prefixes.save(TOKENS, cache)
     with PrefixCache(llama()) as prefixes:
         assert prefixes.restore(TOKENS, "tenant").get_seq_length() == 0
-        assert (restored := prefixes.restore(TOKENS)).get_seq_length() == 64
+        restored = prefixes.restore(TOKENS)
+    assert restored.get_seq_length() == 64
     torch.testing.assert_close(logits(model, TOKENS[64:], restored), expected)
     model.model.layers[0].mlp.up_proj.weight.data[3, 5] += 0.001
     for other in model, llama(rms_norm_eps=0.1), llama().bfloat16():

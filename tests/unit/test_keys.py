@@ -16,7 +16,7 @@ COMMIT = "0" * 40
 
 @given(TOKENS, TOKENS)
 def test_keys_are_shared_exactly_as_far_as_whole_blocks_of_tokens_are(one, other):
-    shared = len(os.path.commonprefix([one, other])) // 2
+    shared = max(n for n in range(min(len(one), len(other)) + 1) if one[:n] == other[:n]) // 2
     assert len(set(prefix_keys(one, 2)) & set(prefix_keys(other, 2))) == shared
 
 

@@ -10,6 +10,7 @@ import pickle
 import random
 import time
 from collections import Counter, deque
+from contextlib import suppress
 from importlib.util import find_spec
 
 import pytest
@@ -219,10 +220,6 @@ class Engine:
         assert self.scheduler.kv_cache_manager.block_pool.reset_prefix_cache(), "blocks leaked"
         return self.seen["cached"] - before
 
-    def read(self, tier):
-        counters = self.workers[0]._worker.mover.store.counters()
-        return sum(it["read_bytes"] for name, it in counters.items() if name.endswith(tier))
-
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
@@ -236,7 +233,10 @@ def folder(tmp_path, monkeypatch):
 
 def damage(folder, rng):
     for path in folder.glob("kv/**/*.seg"):
-        with path.open("r+b") as file:
+        with (
+            suppress(FileNotFoundError),
+            path.open("r+b") as file,
+        ):  # It may just have been evicted.
             file.seek(rng.randrange(max(1, path.stat().st_size - 4)))
             file.write(b"rust")
 
@@ -316,14 +316,32 @@ def test_a_block_that_is_listed_but_never_loads_is_tried_once(folder, monkeypatc
         assert (engine.ask(), engine.seen["failed loads"]) == (0, 1)
 
 
+def test_blocks_that_another_connector_is_still_loading_are_not_saved(folder, monkeypatch):
+    with Engine(folder) as engine:
+        connector = engine.scheduler.connector
+        admit = connector.update_state_after_alloc  # As MultiConnector tells those not chosen.
+        monkeypatch.setattr(connector, "get_num_new_matched_tokens", lambda *_: (96, True))
+        monkeypatch.setattr(connector, "update_state_after_alloc", lambda *it: admit(*it[:2], 0))
+        request = engine.add(range(96 + 1))
+        engine.step()
+        engine.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
+        assert not engine.scheduler.schedule().kv_connector_metadata.saves
+
+
 def test_a_waiting_request_is_prefetched(folder):
     with Engine(folder, "ram=1MB,{}/kv=1GB", max_num_seqs=1) as engine:
         engine.ask()
         assert engine.scheduler.reset_prefix_cache()
         engine.drain()
         engine.add(range(500, 510), answer=200)
-        assert engine.ask() == 96
-        assert engine.read("ram") > 0
+        engine.add(range(100))
+        engine.step()
+        store, deadline = engine.workers[0]._worker.mover.store, time.monotonic() + 60
+        while store.counters()["ram"]["promoted_bytes"] < 3 * store.block_size:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        engine.drain()
+        assert store.counters()["ram"]["read_bytes"] == 3 * store.block_size
 
 
 def test_what_ran_before_the_weights_changed_is_never_restored(folder):
@@ -386,6 +404,7 @@ def test_keys_cover_the_request(folder):
         ({"windows": (64, 64)}, "only full attention"),
         ({"windows": (64, 0), "hf_overrides": {"sliding_window": 64}}, "only full attention"),
         ({"weight_transfer_config": {"backend": "nccl"}}, "weights change"),
+        ({"distributed_executor_backend": "external_launcher"}, "external launcher"),
         ({"tiers": ""}, "SEATRIAL_KV_TIERS"),
     ],
 )

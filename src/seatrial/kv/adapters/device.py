@@ -130,6 +130,9 @@ class Mover:
         unchanged.set_result(held)
         return unchanged
 
+    def prefetch(self, keys: Sequence[bytes]) -> None:
+        self._reset.add_done_callback(lambda _: self.store.prefetch(keys))
+
     def make_cold(self) -> Future[None]:
         """Makes earlier saves durable, then empties the RAM tier. Later loads wait for it."""
 

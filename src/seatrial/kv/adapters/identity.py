@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import secrets
 import time
 from contextlib import suppress
@@ -31,9 +32,9 @@ def fingerprint(source: str, revision: str | None = None, marker: str = "config.
             path = Path(found).parent
         files = sorted(path.glob("[!.]*")) if path.is_dir() else [path]
         place, links = str(path.resolve()), [path]
-        if path.parent.name == "snapshots":  # Named for its commit, and its blobs for their hash.
+        if re.search(r"/snapshots/[0-9a-f]{40}$", place):  # A commit, and blobs named by hash.
             files = [file for file in files if file.resolve().parent.name != "blobs"]
-            place, links = path.name, []
+            place, links = Path(place).name, []
         files = [file for file in files if file.is_file()]
         stats = [file.stat() for file in files]
         marks = [

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
 from typing import Self
 
 import torch
@@ -60,14 +59,12 @@ class PrefixCache:
                 cache.update(prefix[None, 2 * layer], prefix[None, 2 * layer + 1], layer)
         return cache
 
-    def save(
-        self, tokens: Sequence[int], cache: DynamicCache, salt: str | None = None
-    ) -> Future[int]:
+    def save(self, tokens: Sequence[int], cache: DynamicCache, salt: str | None = None) -> None:
         """Copies the blocks that are new, and writes them in the background or sheds them."""
         keys = prefix_keys(tokens[: cache.get_seq_length()], BLOCK_TOKENS, *self._scope, salt)
         held, parts = self.store.lookup(keys), _parts(cache)
         if held == len(keys):
-            return self._mover.save([], lambda *_: None)
+            return
         if len(parts[0]) != 1:
             raise BadInput(f"This cache holds {len(parts[0])} sequences. Save one at a time.")
         span = slice(held * BLOCK_TOKENS, len(keys) * BLOCK_TOKENS)
@@ -77,7 +74,7 @@ class PrefixCache:
             chosen = torch.unflatten(new, 2, (-1, BLOCK_TOKENS))[:, :, blocks]
             self._blocks(rows).copy_(chosen.movedim(2, 0))
 
-        return self._mover.save(keys[held:], take, keys[held - 1] if held else None)
+        self._mover.save(keys[held:], take, keys[held - 1] if held else None)
 
     def wait(self) -> None:
         """Returns when every earlier save has been handed to the store."""

@@ -113,7 +113,7 @@ class SeatrialConnector(KVConnectorBase_V1):  # type: ignore[misc]
         self._planner.admit(request, blocks, num_external_tokens)
 
     def build_connector_meta(self, scheduler_output: Any) -> Orders:
-        return self._planner.orders()
+        return self._planner.orders(scheduler_output.num_scheduled_tokens)
 
     def update_connector_output(self, connector_output: Any) -> None:
         self._planner.update(connector_output)

@@ -38,10 +38,12 @@ def _faults(config: Any, caches: Any) -> Iterator[str]:
         yield "Tenants could make keys collide: set --prefix-caching-hash-algo to sha256."
     if parallel.decode_context_parallel_size * parallel.prefill_context_parallel_size > 1:
         yield "Context parallelism splits a block's tokens between ranks."
+    if parallel.distributed_executor_backend == "external_launcher":
+        yield "With an external launcher each rank schedules alone, and loads would part them."
     if config.weight_transfer_config:
         yield "With --weight-transfer-config, the weights change under their stored KV."
     if len(caches.kv_cache_groups) != 1:
-        yield f"The model has {len(caches.kv_cache_groups)} kinds of cache, and only one is restored."
+        yield f"The model has {len(caches.kv_cache_groups)} kinds of cache, not one."
     for group in caches.kv_cache_groups:
         layers = list(specs(group).values())
         kinds = {type(layer).__name__ for layer in layers}
@@ -72,14 +74,14 @@ def scope(config: Any, pages: dict[str, torch.Tensor]) -> bytes:
         if config.load_config.load_format == "dummy"
         else None,
         *(repr(getattr(model, name)) for name in _MODEL_SETTINGS),
-        repr((cache.cache_dtype, cache.kv_cache_dtype_skip_layers, cache.block_size)),
+        repr((cache.cache_dtype, cache.kv_cache_dtype_skip_layers, cache.kv_cache_layout)),
         repr((config.attention_config, config.lora_config)),
         parallel.tensor_parallel_size,
         parallel.pipeline_parallel_size,
         parallel.rank % parallel.world_size,
         # A block is opaque bytes, which each kernel packs in its own way.
         *sorted(backend.full_cls_name() for backend in get_current_attn_backends(config)),
-        *(f"{name} {page.shape[1:]} {page.stride()[2:]}" for name, page in pages.items()),
+        *(f"{name} {page.shape[1:]}" for name, page in pages.items()),
         *sorted(f"{k}={v}" for k, v in os.environ.items() if "KV_CACHE_LAYOUT" in k),
         _processor(),
     )

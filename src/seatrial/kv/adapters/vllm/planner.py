@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,8 +20,8 @@ class _Progress:
     first: int = 0
     """The first block that the device lacks."""
     saved: int = 0
-    load: Chain | None = None
-    """While one is under way, vLLM counts its blocks as computed."""
+    ran: bool = False
+    """Until it has, vLLM counts blocks as computed that any connector is still loading."""
     failed: bool = False
     stale: bool = False
     """It may hold KV from weights that have since changed."""
@@ -43,7 +44,7 @@ class Planner:
         self._requests: dict[str, _Progress] = {}
         self._arrived: set[str] = set()
         self._prefilling: set[str] = set()
-        self._loading: set[str] = set()
+        self._loads: dict[str, Chain] = {}
         self._saves: dict[int, _Save] = {}
         self._numbers, self._orders, self._epoch = itertools.count(), Orders(), b""
 
@@ -67,27 +68,30 @@ class Planner:
         name = request.request_id
         progress = self._requests[name]
         self._arrived.discard(name)
+        self._prefilling.add(name)
+        progress.ran = False
         if not tokens:
-            self._prefilling.add(name)
             return
         span = slice(progress.first, progress.first + tokens // self._block_tokens)
         names = self._names(progress, request.num_tokens)[span]
         chain = Chain(names, blocks.get_block_ids()[0][span], _priority(request))
-        progress.load = self._orders.loads[name] = chain
-        self._loading.add(name)
+        self._loads[name] = self._orders.loads[name] = chain
 
     def finish(self, request: Any) -> None:
         name = request.request_id
-        if (progress := self._requests.pop(name, None)) and not progress.load:
+        if (progress := self._requests.pop(name, None)) and progress.ran:
             self._save(progress)
-        for names in self._arrived, self._prefilling, self._loading:
-            names.discard(name)
+        self._arrived.discard(name)
+        self._prefilling.discard(name)
+        self._loads.pop(name, None)  # vLLM keeps its blocks until the workers have finished.
 
-    def orders(self) -> Orders:
+    def orders(self, scheduled: Container[str]) -> Orders:
         """A prompt is saved as soon as it is computed, and its answer when that ends."""
-        for progress in [self._requests[name] for name in self._prefilling - self._loading]:
-            if _computed(progress.request) >= progress.request.num_prompt_tokens:
-                self._prefilling.remove(progress.request.request_id)
+        for name in list(self._prefilling):
+            progress = self._requests[name]
+            progress.ran |= name in scheduled
+            if progress.ran and _computed(progress.request) >= progress.request.num_prompt_tokens:
+                self._prefilling.remove(name)
                 self._save(progress)
         while self._arrived and self.holdings.can_prefetch:  # These have to wait their turn.
             progress = self._requests[self._arrived.pop()]
@@ -98,8 +102,8 @@ class Planner:
         return orders
 
     def update(self, output: Any) -> None:
-        for name in list(self._loading):
-            self._follow_load(self._requests[name], output)
+        for name, load in list(self._loads.items()):
+            self._follow_load(self._requests[name], load, output)
         saved = output.kv_connector_worker_meta
         for number, held in saved.reports if saved else ():
             save = self._saves[number]
@@ -125,9 +129,8 @@ class Planner:
         for progress in self._requests.values():
             progress.stale = True
 
-    def _follow_load(self, progress: _Progress, output: Any) -> None:
-        request, load = progress.request, progress.load
-        assert load
+    def _follow_load(self, progress: _Progress, load: Chain, output: Any) -> None:
+        request = progress.request
         if output.invalid_block_ids and not output.invalid_block_ids.isdisjoint(load.block_ids):
             progress.failed, sound = True, request.num_computed_tokens
             self.holdings.discard(load.names[sound // self._block_tokens - progress.first :])
@@ -136,8 +139,7 @@ class Planner:
                 local = stats.num_local_cached_tokens
                 stats.set(request.num_prompt_tokens, min(local, sound), max(0, sound - local))
         if request.request_id in (output.finished_recving or ()):
-            self._loading.remove(request.request_id)
-            progress.load = None
+            del self._loads[request.request_id]
             if progress.failed:
                 progress.saved = 0
             else:
@@ -157,7 +159,7 @@ class Planner:
         self._orders.saves[number] = Chain(names, [block.block_id for block in blocks])
 
     def _names(self, progress: _Progress, tokens: int) -> list[bytes]:
-        """vLLM's hashes cover the tokens, images, embeddings, adapter and salt up to a block's end."""
+        """vLLM's hashes cover tokens, images, embeddings, adapter and salt to a block's end."""
         step, scope = self._hashes_a_block, self._epoch + progress.scope
         hashes = progress.request.block_hashes[
             step - 1 : tokens // self._block_tokens * step : step

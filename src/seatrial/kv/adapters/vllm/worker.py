@@ -44,7 +44,7 @@ class Worker:
             keys, self._targets[request] = self.shard.keys(names), ids
             self._loads[request] = self.mover.load(keys, self._copy(ids, inward=True), priority)
         for names in orders.prefetches:
-            self.mover.store.prefetch(self.shard.keys(names))
+            self.mover.prefetch(self.shard.keys(names))
 
     def save(self, orders: Orders) -> None:
         for number, (names, ids, _) in orders.saves.items():
