@@ -3,17 +3,19 @@ import fcntl
 import os
 import random
 import resource
+import shutil
 import signal
 import stat
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import numpy as np
 import psutil
 import pytest
-from support.blocks import SIZE, chain, content, flip, get, put
+from support.blocks import SIZE, chain, content, eventually, flip, get, put
 
 from seatrial import directio
 from seatrial.errors import BadInput
@@ -61,6 +63,8 @@ def test_unaligned_buffers_work(tier):
         assert store.put([b"k"], [memoryview(b"x" + content(b"k"))[1:]]).result() == 1
         out = memoryview(bytearray(SIZE + 1))[1:]
         assert (store.get([b"k"], [out]).result(), out) == (1, content(b"k"))
+        halves = np.zeros((2, SIZE // 4), np.float16)
+        assert (store.get([b"k"], [halves]).result(), halves.tobytes()) == (1, content(b"k"))
 
 
 @pytest.mark.parametrize("when", ["at once", "on use"])
@@ -149,6 +153,38 @@ def test_a_put_is_durable_even_after_another_process_evicted_the_same_blocks(dis
         assert put(store, chain("a", 4)) == 4
     with Store([tier], block_size=SIZE) as store:
         assert get(store, chain("a", 4)) == 4
+
+
+def test_a_folder_that_is_removed_under_a_store_starts_afresh(memory):
+    with Store(tier := f"{memory}/kv=9MB", SIZE) as store:
+        put(store, chain("a", 4))
+        shutil.rmtree(memory / "kv")
+        assert put(store, chain("b", 4)) == 4
+        assert store.lookup(chain("a", 4)) == 0
+    with Store(tier, SIZE) as store:
+        assert get(store, chain("b", 4)) == 4
+
+
+def test_a_filesystem_without_locks_is_named(tier, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr(fcntl, "flock", refuse)
+    with pytest.raises(OSError, match="-o flock"):
+        Store(tier, SIZE)
+
+
+def test_calls_that_race_with_close_all_end(memory):
+    def call(n):
+        with suppress(BadInput):
+            while True:
+                put(store, chain(n, 2)), get(store, chain(n, 2)), store.flush()
+
+    with ThreadPoolExecutor(4) as pool:
+        with Store(f"ram=1MB,{memory}=9MB", SIZE) as store:
+            calls = [pool.submit(call, n) for n in range(4)]
+            eventually(lambda: store.lookup(chain(3, 2)))
+        assert [it.result(60) for it in calls] == [None] * 4
 
 
 def test_many_writers_do_not_evict_each_other(memory):

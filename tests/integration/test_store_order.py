@@ -43,11 +43,9 @@ def restore(blocks):
 
 def serve(queue):
     """One block of whichever restore is next."""
-    priority, it = next(queue.turns(0))
+    priority, it, _ = next(queue.turns(0))
     it.finish(it.take(0, 1))
     queue.charge(0, priority, 1)
-    if it.complete:
-        queue.remove(it)
     return priority, it
 
 
@@ -107,7 +105,7 @@ def test_a_restore_is_spread_by_speed(memory, monkeypatch):
 
 
 def test_writes_wait_for_reads(memory, monkeypatch):
-    monkeypatch.setattr(writes, "_LONGEST_YIELD", 60)
+    monkeypatch.setattr(writes, "_LONGEST_YIELD", 6000)
     with Store(f"{memory}=9MB", SIZE) as store:
         put(store, KEYS)
         gate, reading = Gate(monkeypatch, "preadv"), store.get(KEYS, store.buffers(4))

@@ -45,6 +45,7 @@ class Space:
         self._most_slots = max(1, min(longest, size // footprint(block_size)))
         self._slots = 2
         self._draft: Draft | None = None
+        self._unsynced = False
         self._lock = Lock()
 
     def claim(self) -> None:
@@ -60,6 +61,7 @@ class Space:
             return None
         first, count = draft.taken, min(count, draft.slots - draft.taken)
         draft.taken += count
+        self._unsynced = True
         with self._lock:
             draft.users += draft.taken < draft.slots  # Or else the write takes over our use.
         self._draft = draft if draft.taken < draft.slots else None
@@ -75,15 +77,21 @@ class Space:
 
     def check_draft(self) -> None:
         """Someone may have cleared the tier."""
-        if self._draft and not self._medium.exists(self._draft.segment):
-            self.close()
+        if (draft := self._draft) and not self._medium.exists(draft.segment):
+            self._draft = None
+            self.release(draft)
+            self._medium.delete(draft.segment)  # Closing may have brought its index back.
 
     def sync(self) -> None:
-        if self._draft:
-            self._draft.writer.sync()
-        self._medium.sync()
+        if self._unsynced:
+            if self._draft:
+                self._draft.writer.sync()
+            self._medium.sync()
+            self._unsynced = False
 
     def close(self) -> None:
+        with suppress(OSError):
+            self.check_draft()
         draft, self._draft = self._draft, None
         if draft:
             self.release(draft)
