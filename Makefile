@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint format acceptance bench
+.PHONY: demo test test-engines lint format acceptance bench
 
 demo: .venv/installed
 	@set -e; out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -12,6 +12,10 @@ demo: .venv/installed
 
 test: .venv/installed
 	$(BIN)/pytest -q --numprocesses 3 --dist worksteal
+
+test-engines: .venv/installed $(if $(SEATRIAL_VLLM_PYTHON),,.venv/vllm/installed)
+	SEATRIAL_VLLM_PYTHON=$(or $(SEATRIAL_VLLM_PYTHON),$(CURDIR)/.venv/vllm/bin/python) \
+	$(BIN)/pytest -v -rs tests/engines
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -33,4 +37,8 @@ bench: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Seatrial needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[torch,dev]'
+	touch $@
+
+.venv/vllm/installed: tests/engines/install-vllm | .venv/installed
+	tests/engines/install-vllm $(PYTHON) .venv/vllm
 	touch $@
