@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test test-cluster lint format acceptance bench
+.PHONY: demo test test-engines test-cluster lint format acceptance bench
 
 demo: .venv/installed
 	@set -e; out=runs/demo-$$(date +%Y%m%d-%H%M%S); \
@@ -15,6 +15,10 @@ test: .venv/installed
 
 test-cluster: .venv/installed
 	$(BIN)/pytest -v tests/cluster
+
+test-engines: .venv/installed $(if $(SEATRIAL_VLLM_PYTHON),,.venv/vllm/installed)
+	SEATRIAL_VLLM_PYTHON=$(or $(SEATRIAL_VLLM_PYTHON),$(CURDIR)/.venv/vllm/bin/python) \
+	$(BIN)/pytest -v -rs tests/engines
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -36,4 +40,8 @@ bench: .venv/installed
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Seatrial needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(INSTALL) --editable '.[torch,s3,dev]'
+	touch $@
+
+.venv/vllm/installed: tests/engines/install-vllm | .venv/installed
+	tests/engines/install-vllm $(PYTHON) .venv/vllm
 	touch $@
