@@ -258,6 +258,16 @@ def test_a_stuck_node_does_not_hold_up_the_others_rollback(cluster):
     wait_for(lambda: not applied(cluster) and not cli.processes_in(cluster.folder))
 
 
+def test_a_node_with_another_release_is_refused(cluster):
+    newer = (
+        "import seatrial; seatrial.__version__ = '99'; from seatrial.cli.app import main; main()"
+    )
+    path = plans.write(cluster.folder, plan(plans.inspect()))
+    command = [*cluster.enter("n1"), cli.COMMAND[0], "-c", newer, "run", path, "--dry-run"]
+    done = subprocess.run(command, env=cluster.env, capture_output=True, text=True)
+    assert (done.returncode, "Install Seatrial 99" in done.stderr) == (2, True)
+
+
 def soaking(**more):
     return plan(plans.soak("error_rate == 0", duration="10min", arm="disk"), **more)
 
@@ -273,7 +283,6 @@ def test_killing_the_driver_leaves_no_change_applied(cluster):
 
 
 def test_a_node_killed_mid_gate_gives_no_pass(cluster):
-    """Last, since the cluster is then a node short."""
     with running(cluster, content := soaking()) as driver:
         wait_for(cli.has_run(cluster.folder, 2), 300)
         cluster.pull_the_plug("n3")
@@ -292,3 +301,10 @@ def test_a_node_killed_mid_gate_gives_no_pass(cluster):
     )
     assert (again.returncode, applied(cluster)) == (2, [])
     assert "has its verdict, which stands" in again.stderr
+
+
+def test_two_nodes_of_one_name_are_refused(cluster):
+    """Last, since it leaves them so."""
+    cluster.join("n2")
+    status, said = trial(cluster, plan(plans.inspect()))
+    assert (status, '"n2" must name one node' in said) == (2, True)

@@ -78,18 +78,24 @@ class Cluster:
             f"ip link set {port} master switch up"
         )
         self.own(name).mkdir(exist_ok=True)
-        role = f"--address={HEAD}"
-        if name == NAMES[0]:
-            role = f"--head --include-dashboard=false --temp-dir={self._scratch}/ray"
         self.on(
             name,
             f"""set -e; hostname {name}; mount -t sysfs sysfs /sys
             mount --bind {self._scratch}/hosts /etc/hosts
             mount --bind {shlex.quote(str(self.own(name)))} {shlex.quote(str(self.folder / "own"))}
-            ip address add {address(name)}/24 dev eth0; ip link set eth0 up; ip link set lo up
-            {Path(sys.executable).with_name("ray")} start {role} --node-ip-address={address(name)} \
+            ip address add {address(name)}/24 dev eth0; ip link set eth0 up; ip link set lo up""",
+        )
+        self.join(name)
+
+    def join(self, name):
+        role = f"--address={HEAD}"
+        if name == NAMES[0]:
+            role = f"--head --include-dashboard=false --temp-dir={self._scratch}/ray"
+        self.on(
+            name,
+            f"""{Path(sys.executable).with_name("ray")} start {role} --node-ip-address={address(name)} \
               --disable-usage-stats --num-cpus=0 --object-store-memory=100000000 \
-              --labels=rack={"b" if name == NAMES[-1] else "a"} > {self._scratch}/{name}.log 2>&1""",
+              --labels=rack={"b" if name == NAMES[-1] else "a"} >> {self._scratch}/{name}.log 2>&1""",
         )
 
     def shape(self, name, rate):
