@@ -130,7 +130,7 @@ def test_kills_never_serve_a_wrong_block_or_lose_a_flushed_one(disk):
             flushed += bool(names)
             assert stored_bytes(disk / "kv") <= BUDGET
         parent.stdin.close()
-    [place] = upkeep.places(tier)
+    [place] = upkeep.places([tier])
     assert place.check()["bad_blocks"] == 0 < torn
     print(f"{KILLS} kills, {flushed} after a flush. {torn} reads met a half-written chain.")
 

@@ -131,12 +131,12 @@ def test_the_budget_holds_between_stores_and_restarts(server, tier):
                 assert sum(server.objects(tier).values()) <= 10**6
     assert sum(server.objects(tier).values()) > 0.8 * 10**6
     server.client.put_object(Bucket="bucket", Key=(mine := tier[12:] + "/index/mine"), Body=b"x")
-    [place] = upkeep.places(tier)
+    [place] = upkeep.places([tier])
     assert place.check()["blocks"] == place.status()["blocks"] > 90
     place.clear()
     assert set(server.objects(tier)) == {mine, tier[12:] + "/seatrial-kv.json"}
     with pytest.raises(BadInput, match="not a Seatrial KV store"):
-        upkeep.places("s3://bucket")
+        upkeep.places(["s3://bucket"])
 
 
 @pytest.mark.parametrize("outage", ["hung", "killed"])
@@ -164,6 +164,7 @@ def test_an_outage_is_a_quick_miss_and_loses_nothing(server, tier, disk, outage)
     [
         ("AWS_ENDPOINT_URL", "", "Set AWS_ENDPOINT_URL"),
         ("AWS_ENDPOINT_URL", "127.0.0.1", "Check AWS_ENDPOINT_URL"),
+        ("AWS_ENDPOINT_URL", "http://me:secret@127.0.0.1:1", "holds credentials"),
         ("AWS_ACCESS_KEY_ID", "", "No credentials"),
         ("AWS_SECRET_ACCESS_KEY", "wrong", "Check AWS_SECRET_ACCESS_KEY"),
     ],

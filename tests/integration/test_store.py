@@ -294,6 +294,7 @@ def test_a_full_queue_sheds_or_waits(tier, monkeypatch):
     [
         ("ram", "neither"),
         ("gs://bucket/kv=1TB", "neither"),
+        ("s3://me:se/cret@bucket/kv=1TB", "^A KV tier's address holds credentials"),
         ("ram=lots", "not a size"),
         ("ram=900PB", "far larger"),
         ("ram=1kB", "too small"),
@@ -329,6 +330,8 @@ def test_bad_calls_are_refused():
         ]:
             with pytest.raises(BadInput, match=message):
                 store.get(keys, buffers)
+        with pytest.raises(BadInput, match="must be bytes"):
+            store.put([], [], parent="a")
         with pytest.raises(BadInput, match='Did you mean "high"'):
             store.get([], [], "hihg")
     with pytest.raises(BadInput, match="closed"):

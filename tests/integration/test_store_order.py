@@ -132,6 +132,18 @@ def test_a_late_read_never_lands_in_the_callers_buffers(memory, monkeypatch):
         eventually(lambda: store.lookup(KEYS) == 4)
 
 
+def test_a_host_that_reads_too_slowly_takes_no_block_from_the_others(memory, monkeypatch):
+    with Store(f"{memory}=9MB", SIZE, deadline=0.3) as store:
+        put(store, KEYS)
+        gate = Gate(monkeypatch, "preadv")
+        assert get(store, KEYS) == 0
+        eventually(lambda: store.gauges()[str(memory)]["up"])
+        assert store.lookup(KEYS) == 0
+        gate.open.set()
+    with Store(f"{memory}=9MB", SIZE) as other:
+        assert get(other, KEYS) == 4
+
+
 def test_a_late_write_of_reused_buffers_is_never_a_hit(memory, monkeypatch):
     with Store(f"{memory}=9MB", SIZE, deadline=0.2) as store:
         gate, buffers = Gate(monkeypatch, "pwritev"), filled_buffers(store, KEYS)
@@ -180,11 +192,11 @@ def hang(pattern):
     path.unlink()
     os.mkfifo(path)
 open_store = lambda: Store("{memory}=9MB", {SIZE}, deadline=0.4)
-with open_store() as store, open_store() as other:
-    while not store.lookup({KEYS}) == other.lookup({KEYS}) == 4: time.sleep(0.01)
+with open_store() as store:
+    while store.lookup({KEYS}) < 4: time.sleep(0.01)
     hang("*.seg")
     print(store.get({KEYS}, store.buffers(4)).result())
-    while other.lookup({KEYS}) or not other.gauges()["{memory}"]["up"]: time.sleep(0.01)
+    while not store.gauges()["{memory}"]["up"]: time.sleep(0.01)
     hang("*.news")
     while store.gauges()["{memory}"]["up"]: store.lookup({KEYS}), time.sleep(0.01)
     print(store.put([b"new"], store.buffers(1)).result())

@@ -42,11 +42,11 @@ def _each(action: str, tiers: list[str] | None, json: bool, line: str) -> Counte
 
     from seatrial.kv import upkeep
 
-    if not (named := ",".join(tiers or []) or os.environ.get("SEATRIAL_KV_TIERS")):
+    if not any(named := tiers or [os.environ.get("SEATRIAL_KV_TIERS", "")]):
         raise BadInput(f"Name a tier, as in: seatrial kv {action} /nvme/kv")
     names = [name for _, name, _, _ in Formatter().parse(line) if name]
     found, total = {}, Counter[str]()
-    for place in upkeep.places(named):
+    for place in upkeep.places(named, lambda it: output.progress(reading.printable(it))):
         counts = getattr(place, action)()
         found[place.name] = own = {name: counts[name] for name in names}
         total.update(own)

@@ -7,7 +7,7 @@ is sent again whole. Only index/ is ever listed in full.
 import errno
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from threading import Lock
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from seatrial.errors import BadInput
 from seatrial.kv import segment as segments
 from seatrial.kv.segment import MARKER, RECORD, File, Segment
+from seatrial.kv.spec import CREDENTIALS
 from seatrial.kv.tier import Pace
 
 try:
@@ -46,6 +47,8 @@ def _client(place: str, deadline: float, connections: int) -> Any:
             f"KV tier {place} has no server. Set AWS_ENDPOINT_URL, "
             "such as https://s3.us-east-1.amazonaws.com."
         )
+    if "@" in endpoint:  # The client would repeat it in every error.
+        raise BadInput(f"AWS_ENDPOINT_URL holds credentials. {CREDENTIALS}.")
     config = Config(
         connect_timeout=deadline,
         read_timeout=deadline,
@@ -187,7 +190,7 @@ class Bucket:
             if refused := reply.get("Errors"):
                 raise OSError(errno.EIO, f"Cannot delete: {refused[0].get('Code')}", self.name)
 
-    def sync(self) -> None:
+    def sync(self, found: Iterable[Segment]) -> None:
         """An object is durable once it has been accepted."""
 
     def _key(self, name: str) -> dict[str, str]:
@@ -205,8 +208,7 @@ class Bucket:
                 raise OSError(errno.EACCES, f"{code}. {_MISTAKES[code]}", self.name) from None
             raise OSError(errno.EIO, str(error), self.name) from None
         except NoCredentialsError:
-            advice = "No credentials. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            raise OSError(errno.EACCES, advice, self.name) from None
+            raise OSError(errno.EACCES, f"No credentials. {CREDENTIALS}", self.name) from None
         except BotoCoreError as error:
             kind = errno.EINVAL if isinstance(error, ParamValidationError) else errno.EIO
             raise OSError(kind, str(error), self.name) from None

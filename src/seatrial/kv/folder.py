@@ -3,14 +3,15 @@
 import errno
 import fcntl
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from seatrial import directio
 from seatrial.errors import BadInput
 from seatrial.kv import news, segment
-from seatrial.kv.segment import MARKER, RECORD, Change, File, Segment
+from seatrial.kv.segment import MARKER, MOST_SLOTS, RECORD, Change, File, Segment
 from seatrial.kv.tier import Pace
 
 
@@ -20,7 +21,7 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
         self._news = news.News(path)
-        self._budget = self._device = 0
+        self._budget = self._device = self._skew = 0
 
     def claim(self, budget: int) -> int:
         """Makes the last level only: a missing parent is usually a disk that isn't mounted."""
@@ -36,6 +37,7 @@ class Folder:
             else:
                 os.write(marker, text := segment.marker())
                 os.fsync(marker)
+            self._compare_clocks(marker)
         return len(text) + self._news.create(min(1 << 16, max(16, budget >> 16)))
 
     def load(self, name: str) -> bytes:
@@ -47,8 +49,17 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[bool]:
-        with news.locked(self._path / MARKER, os.O_RDWR | os.O_CREAT):
+        with news.locked(self._path / MARKER, os.O_RDWR | os.O_CREAT) as marker:
+            self._compare_clocks(marker)
             yield True
+
+    def _compare_clocks(self, marker: int) -> None:
+        """Hosts rank each other's segments by time, so all go by the file server's."""
+        before = time.time_ns()
+        os.utime(marker)
+        theirs = os.fstat(marker).st_mtime_ns
+        skew = theirs - min(max(theirs, before), time.time_ns())
+        self._skew = int(skew / 1e9) * 10**9  # Less is only a coarse clock.
 
     def files(self) -> Iterator[File]:
         with os.scandir(self._path) as entries:
@@ -69,19 +80,24 @@ class Folder:
     def records(self, segment: Segment, first: int = 0, count: int | None = None) -> bytes:
         with self._file(segment, "idx").open("rb") as index:
             index.seek(first * RECORD.itemsize)
-            size = os.fstat(index.fileno()).st_size
+            size = min(os.fstat(index.fileno()).st_size, MOST_SLOTS * RECORD.itemsize)
             return index.read(size if count is None else min(size, count * RECORD.itemsize))
 
     def read(self, segment: Segment, slot: int, into: memoryview) -> int:
-        with directio.DirectFile(self._file(segment, "seg")) as file:
-            return file.read_span(into, slot * segment.stride)
+        try:
+            with directio.DirectFile(self._file(segment, "seg")) as file:
+                return file.read_span(into, slot * segment.stride)
+        except OSError as error:
+            if error.errno == errno.ESTALE:  # How NFS says that another host has just evicted it.
+                self._file(segment, "seg").open("rb").close()
+            raise
 
     def create(self, segment: Segment, slots: int) -> "_Writer":
         with ExitStack() as undo:
             data = undo.enter_context(directio.DirectFile(self._file(segment, "seg"), create=True))
             undo.callback(self.delete, segment)
             data.reserve(slots * segment.stride)
-            index = os.open(self._file(segment, "idx"), os.O_WRONLY | os.O_CREAT, 0o600)
+            index = news.private(self._file(segment, "idx"), os.O_WRONLY | os.O_CREAT)
             undo.callback(os.close, index)
             fcntl.flock(index, fcntl.LOCK_EX)
             undo.pop_all()
@@ -101,13 +117,14 @@ class Folder:
 
     def touch(self, segment: Segment, when: int, hot: bool) -> None:
         """Recency is a file's time, so it holds across restarts and between processes."""
-        os.utime(self._file(segment, "idx"), ns=(when, when))
+        when += self._skew
+        os.utime(self._file(segment, "idx"), ns=(when, when), follow_symlinks=False)
         if hot and not (mark := self._file(segment, "hot")).exists():
-            mark.touch(0o600)
+            os.close(news.private(mark, os.O_WRONLY | os.O_CREAT))
             os.utime(mark, ns=(when, when))
 
     def strike(self, segment: Segment, slots: Sequence[int]) -> None:
-        with self._file(segment, "idx").open("r+b", buffering=0) as index:
+        with open(self._file(segment, "idx"), "r+b", buffering=0, opener=news.private) as index:
             for slot in slots:
                 os.pwrite(index.fileno(), bytes(8), (slot + 1) * RECORD.itemsize - 8)
         self._news.post(Change(segment, min(slots), max(slots) - min(slots) + 1))
@@ -117,12 +134,11 @@ class Folder:
         for suffix in "idx", "hot", "used", "seg":
             self._file(segment, suffix).unlink(missing_ok=True)
 
-    def sync(self) -> None:
-        descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    def sync(self, found: Iterable[Segment]) -> None:
+        for path in (self._file(it, suffix) for it in found for suffix in ("seg", "idx")):
+            with suppress(FileNotFoundError):
+                _sync(path)
+        _sync(self._path)
 
     def _file(self, segment: Segment, suffix: str) -> Path:
         return self._path / segment.file(suffix)
@@ -156,4 +172,9 @@ class _Writer:
             self.sync()
         finally:
             self._data.close()
-            os.close(self._index)
+            news.release(self._index)
+
+
+def _sync(path: Path) -> None:
+    with directio.DirectFile(path, direct=False) as file:
+        file.sync()

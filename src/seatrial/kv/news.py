@@ -19,10 +19,22 @@ ENTRY = struct.Struct("<QIIII")  # Segment id, block size, first slot, count, an
 _HEAD = struct.Struct("<QQ")  # Which ring this is, and how many entries it has ever been given.
 
 
+def private(path: Path | str, flags: int) -> int:
+    """Follows no link, so that no file outside the store is ever written."""
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+def release(descriptor: int) -> None:
+    """Closing alone would leave the lock with any child that was forked meanwhile."""
+    with suppress(OSError):
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
 @contextmanager
 def locked(path: Path, flags: int, kind: int = fcntl.LOCK_EX) -> Iterator[int]:
     """On NFS, a lock is also what makes one host's writes visible to the next."""
-    descriptor = os.open(path, flags, 0o600)
+    descriptor = private(path, flags)
     try:
         try:
             fcntl.flock(descriptor, kind)
@@ -33,7 +45,7 @@ def locked(path: Path, flags: int, kind: int = fcntl.LOCK_EX) -> Iterator[int]:
             raise
         yield descriptor
     finally:
-        os.close(descriptor)
+        release(descriptor)
 
 
 class News:

@@ -147,7 +147,7 @@ class PersistentTier:
         self._watch.ask()
 
     def _retry_suspects(self) -> None:
-        """The medium answers, so blocks that fail once more are at fault themselves."""
+        """The medium answers, so blocks that fail once more are given up."""
         if not (runs := self._suspects[: self.pace.readers]):
             return
         with closing(threads.Pool("retry", len(runs))) as pool:
@@ -158,7 +158,9 @@ class PersistentTier:
             done = wait(tries, self._deadline).done
         self._catalog.refresh()  # Raises, if it went away again meanwhile.
         for run, attempt in zip(runs, tries, strict=True):
-            if attempt not in done or attempt.exception():
+            if attempt not in done:  # This host's link may only be slow: others keep the blocks.
+                self._index.strike(run[0], run[1][0][0])
+            elif attempt.exception():
                 with self._catalog.pulse:
                     self._strike(*run)
         with self._suspects_lock:
@@ -176,6 +178,8 @@ class PersistentTier:
         held = self._index.holds(digests).tolist()
         new = [block for block, there in zip(put.blocks, held, strict=True) if not there]
         spare, start = set(self._catalog.segments(put.chain)), 0
+        if any(held):
+            self._space.rely_on(self._catalog.segments(digests))
         if new:
             self._space.check_draft()
         while start < len(new) and (

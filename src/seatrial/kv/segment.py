@@ -21,6 +21,7 @@ from seatrial.errors import BadInput
 from seatrial.kv.tier import Pace
 
 FORMAT = 1
+MAX_BLOCK_SIZE, MOST_SLOTS = 1 << 30, 1 << 16
 MARKER, WEAR = "seatrial-kv.json", "seatrial-kv.wear"
 # Record n describes slot n. A checksum of zero means that the slot is empty, or was found bad.
 RECORD = np.dtype([("high", "<u8"), ("low", "<u8"), ("checksum", "<u8")])
@@ -61,7 +62,7 @@ def pack(digests: Iterable[bytes], checksums: Iterable[int]) -> bytes:
 def check_marker(place: str, text: bytes) -> None:
     try:
         found = json.loads(text)["format"]
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         raise BadInput(f"{place}/{MARKER} is damaged. Delete it to use the store again.") from None
     if found != FORMAT:
         raise BadInput(
@@ -102,7 +103,7 @@ def take_stock(files: Iterable[File]) -> list[Stock]:
     """Files that are not a store's are left out, and so are never touched."""
     found: dict[Segment, Stock] = {}
     for file in files:
-        if not (match := _FILE.fullmatch(file.name)):
+        if not (match := _FILE.fullmatch(file.name)) or int(match[2]) > MAX_BLOCK_SIZE:
             continue
         segment, suffix = Segment(int(match[1], 16), int(match[2])), match[3]
         stock = found.setdefault(segment, Stock(segment))
@@ -177,5 +178,5 @@ class Medium(Protocol):
 
     def delete(self, segment: Segment) -> None: ...
 
-    def sync(self) -> None:
-        """Makes the names of new segments durable."""
+    def sync(self, found: Iterable[Segment]) -> None:
+        """Makes durable the names of new segments, and these, whoever wrote them."""

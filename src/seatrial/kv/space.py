@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from threading import Lock
 
 from seatrial.kv.catalog import Catalog
-from seatrial.kv.segment import WEAR, Medium, Segment, Stock, Writer, footprint
+from seatrial.kv.segment import MOST_SLOTS, WEAR, Medium, Segment, Stock, Writer, footprint
 from seatrial.kv.spec import Spec
 from seatrial.kv.tier import HOT_SHARE, Counters
 
@@ -41,11 +41,12 @@ class Space:
         size = max(
             min(spec.budget // 16, 16 << 20), min(spec.budget // 64, 1 << 30), spec.budget // 2048
         )
-        longest = 1 << 12 if medium.pace.remote else 1 << 16
+        longest = 1 << 12 if medium.pace.remote else MOST_SLOTS
         self._most_slots = max(1, min(longest, size // footprint(block_size)))
         self._slots = 2
         self._draft: Draft | None = None
         self._unsynced = False
+        self._found: set[Segment] = set()
         self._lock = Lock()
 
     def claim(self) -> None:
@@ -82,12 +83,17 @@ class Space:
             self.release(draft)
             self._medium.delete(draft.segment)  # Closing may have brought its index back.
 
+    def rely_on(self, found: Collection[Segment]) -> None:
+        """A put found its blocks there already, but their writer may never have synced."""
+        self._found.update(found)
+        self._unsynced = True
+
     def sync(self) -> None:
         if self._unsynced:
             if self._draft:
                 self._draft.writer.sync()
-            self._medium.sync()
-            self._unsynced = False
+            self._medium.sync(self._found)
+            self._unsynced, self._found = False, set()
 
     def close(self) -> None:
         with suppress(OSError):
@@ -131,12 +137,14 @@ class Space:
         if self._spec.daily_writes:
             with suppress(FileNotFoundError, struct.error):
                 day, worn = _WEAR.unpack(self._medium.load(WEAR))
-                return today, worn if day == today else 0
+                if day in (today, today + 1):  # Another host's midnight may come before ours.
+                    return day, worn
         return today, 0
 
     def _evict(self, allowed: int, spare: Collection[Segment]) -> int | None:
         """Returns the bytes left in use, or None, having deleted nothing, if they cannot fit."""
         stock = self._catalog.stock()
+        self._found &= {it.segment for it in stock}
         used, victims = sum(it.size for it in stock), []
         for it in _least_valuable_first(stock, HOT_SHARE * self._allowed):
             if used > allowed and it.segment not in spare and not self._medium.is_open(it.segment):

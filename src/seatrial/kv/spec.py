@@ -12,6 +12,7 @@ from seatrial.kv.segment import Medium
 
 RAM = "ram"
 MAX_TIERS = 16
+CREDENTIALS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
 class Spec(NamedTuple):
@@ -35,6 +36,8 @@ def parse(tiers: Iterable[str] | str, *, sized: bool = True) -> list[Spec]:
 
 
 def _parse(text: str, sized: bool) -> Spec:
+    if re.match(r"\w+://([^/]*@|[^/]*:.*@)", text):  # A tier's name goes into logs and metrics.
+        raise BadInput(f"A KV tier's address holds credentials. {CREDENTIALS}.")
     whole = text if sized or "=" in text else f"{text}=0"
     place, _, sizes = (part.strip() for part in whole.rpartition("="))
     if not place or (re.match(r"\w+://", place) and not re.match(r"s3://[^/]", place)):

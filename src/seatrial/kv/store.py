@@ -25,7 +25,6 @@ from seatrial.kv.tier import Block, Counters, Tier, leading
 from seatrial.kv.warming import Warming
 from seatrial.kv.writes import Writes
 
-MAX_BLOCK_SIZE = 1 << 30
 DEADLINE = 5.0
 _WRITE_DEADLINES = 3  # A healthy sync can take seconds.
 
@@ -45,7 +44,7 @@ class Store:
         ranks: int = 1,
         deadline: float = DEADLINE,
     ) -> None:
-        if not 0 < block_size <= MAX_BLOCK_SIZE:
+        if not 0 < block_size <= segment.MAX_BLOCK_SIZE:
             raise BadInput(f"block_size must be from 1 byte to 1 GiB, not {block_size}.")
         if ranks < 1 or not deadline > 0:
             raise BadInput(f"ranks and deadline must be above zero, not {ranks} and {deadline}.")
@@ -129,7 +128,7 @@ class Store:
         full this waits, or with `shed` admits none and counts them.
         """
         blocks = list(map(Block, *self._checked(keys, buffers)))
-        return self._backlog.put(blocks, None if parent is None else _digest(parent), shed)
+        return self._backlog.put(blocks, None if parent is None else _digests([parent])[0], shed)
 
     def flush(self) -> None:
         """Makes every earlier put durable. Raises OSError if a tier failed to write one."""
@@ -216,13 +215,9 @@ class Store:
         return digests, views
 
 
-def _digest(key: bytes) -> bytes:
-    return hashlib.blake2s(key, digest_size=16).digest()
-
-
 @lru_cache(128)  # A scheduler asks about the same waiting requests at every step.
 def _remembered(keys: tuple[bytes, ...]) -> tuple[bytes, ...]:
-    return tuple([_digest(key) for key in keys])
+    return tuple([hashlib.blake2s(key, digest_size=16).digest() for key in keys])
 
 
 def _digests(keys: Sequence[bytes]) -> Sequence[bytes]:

@@ -83,10 +83,17 @@ def no_answer(tier: str) -> TimeoutError:
     return TimeoutError(errno.ETIMEDOUT, "No answer within the deadline", tier)
 
 
-def result(future: Future[_Result], pulse: Pulse, deadline: float, tier: str) -> _Result:
+def result(
+    future: Future[_Result],
+    pulse: Pulse,
+    deadline: float,
+    tier: str,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> _Result:
     """Waits for as long as the storage keeps answering."""
     while pulse.silence() < deadline:
-        if wait([future], deadline / 20).done:
+        meanwhile()
+        if wait([future], min(0.25, deadline / 20)).done:
             return future.result()
     raise no_answer(tier)
 
