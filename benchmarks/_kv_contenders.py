@@ -15,12 +15,12 @@ STORES = {
     "vLLM fs": (
         os.environ.get("SEATRIAL_VLLM_PYTHON"),
         "Vllm",
-        [(2, 2), (8, 8), (16, 16), (32, 32)],
+        [(1, 1), (2, 2), (8, 8), (16, 16), (32, 32)],
     ),
     "LMCache": (
         os.environ.get("SEATRIAL_LMCACHE_PYTHON"),
         "Lmcache",
-        [(16, 4), (64, 16), (256, 8)],
+        [(2, 2), (16, 4), (64, 16), (256, 8)],
     ),
 }
 

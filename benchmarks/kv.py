@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -79,9 +80,9 @@ def restores(_, given):
             [disk / f"{contender.name} {count}" for disk in disks[:count]], size, threads
         )
 
-    def cost(contender, threads):
+    def cost(contender, threads, chosen=real[:3]):
         mount(contender, 1, threads)
-        halves = [[-(-length // 2) for length in lengths] for lengths in real[:3]]
+        halves = [[-(-length // 2) for length in lengths] for lengths in chosen]
         return sum(median(wake(contender, it, draw, 1)) for draw, it in enumerate(halves))
 
     def race(contenders, count, chosen):
@@ -107,6 +108,8 @@ def restores(_, given):
         compare(f"{case}: the last", our_last, last, 1 / 1.05)
         ideal = [median(np.cumsum(sorted(it))) * size / CAPS[0] for it in real]
         compare(f"{case}: median wait of a perfect scheduler, computed", ideal, on_one)
+        for contender in contenders:  # Here fewer threads win: they serve in order of arrival.
+            mount(contender, 1, contender.tune("Equal lengths", partial(cost, chosen=equal[:1])))
         compare(f"{case}, equal lengths: median wait", *race(contenders, 1, equal)[:2])
         for contender in contenders:
             mount(contender, 2, tuned[contender])

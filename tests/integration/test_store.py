@@ -278,6 +278,22 @@ def test_a_failed_write_is_never_silent(tier):
         assert put(store, chain("a", 3)) == 3
 
 
+def test_every_flush_under_way_hears_of_a_failed_sync(tier, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with Store([tier], block_size=SIZE) as store, ThreadPoolExecutor(2) as pool:
+        monkeypatch.setattr(directio.DirectFile, "sync", fail)
+        assert put(store, chain("a", 4)) == 4  # A whole segment, so it is closed and synced.
+        monkeypatch.undo()
+        both = threading.Barrier(2)
+        monkeypatch.setattr(store._writes[0], "_after_earlier_puts", lambda _: both.wait(60))
+        flushes = [pool.submit(store.flush) for _ in range(2)]
+        assert [type(it.exception(60)) for it in flushes] == [OSError] * 2
+        monkeypatch.undo()
+        store.flush()
+
+
 def test_a_full_queue_sheds_or_waits(tier, monkeypatch):
     gate, write = threading.Event(), directio.DirectFile.write
     monkeypatch.setattr(directio.DirectFile, "write", lambda *it: gate.wait() and write(*it))

@@ -75,3 +75,23 @@ def test_an_index_that_has_grown_is_read_no_further_than_any_segment_goes(memory
     with (memory / (it := Segment(1, SIZE)).file("idx")).open("wb") as index:
         index.truncate(1 << 26)
     assert len(Folder(memory).records(it)) == 24 * MOST_SLOTS
+
+
+def test_an_index_filled_with_one_byte_holds_nothing(memory):
+    (memory / Segment(1, SIZE).file("idx")).write_bytes(b"\xff" * 2400)
+    with Store(f"{memory}=9MB", SIZE) as store:
+        assert store.gauges()[str(memory)]["held_bytes"] == 0
+
+
+def test_a_filesystem_that_cannot_sync_a_folder_still_flushes(memory, monkeypatch):
+    def sync(descriptor):
+        if Path(f"/dev/fd/{descriptor}").is_dir():
+            refused.append(descriptor)
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+
+    refused = []
+    monkeypatch.setattr(os, "fsync", sync)
+    with Store(f"{memory}=9MB", SIZE) as store:
+        put(store, KEYS)
+        store.flush()
+        assert refused

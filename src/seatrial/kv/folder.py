@@ -137,8 +137,8 @@ class Folder:
     def sync(self, found: Iterable[Segment]) -> None:
         for path in (self._file(it, suffix) for it in found for suffix in ("seg", "idx")):
             with suppress(FileNotFoundError):
-                _sync(path)
-        _sync(self._path)
+                directio.sync_path(path)
+        directio.sync_path(self._path)
 
     def _file(self, segment: Segment, suffix: str) -> Path:
         return self._path / segment.file(suffix)
@@ -173,8 +173,3 @@ class _Writer:
         finally:
             self._data.close()
             news.release(self._index)
-
-
-def _sync(path: Path) -> None:
-    with directio.DirectFile(path, direct=False) as file:
-        file.sync()

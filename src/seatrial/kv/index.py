@@ -62,7 +62,9 @@ class Index:
         with self._lock:
             parts = []
             for segment, first, records in found:
-                number, wanted = self._numbers.get(segment), records["checksum"] != 0
+                # Equal halves are a fill pattern. Its many copies would stall a search.
+                wanted = (records["checksum"] != 0) & (records["high"] != records["low"])
+                number = self._numbers.get(segment)
                 if number is None:
                     number = self._enrol(segment)
                 elif not new:

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from threading import Lock, Thread, get_ident
 from typing import Any, TypeVar
 
-from seatrial.errors import explain
+from seatrial.errors import BadInput, explain
 
 log = logging.getLogger("seatrial.kv")
 _Result = TypeVar("_Result")
@@ -32,7 +32,7 @@ def running() -> Future[Any]:
 
 def report(tier: str, error: Exception) -> None:
     """A fault of the storage takes a line, and a bug of ours keeps its traceback."""
-    trace = None if isinstance(error, OSError) else error
+    trace = None if isinstance(error, OSError | BadInput) else error
     text = explain(error).removeprefix(f"{tier}: ")
     log.warning("KV tier %s: %s", tier, text, exc_info=trace)
 

@@ -30,6 +30,7 @@ class Writes:
         self._digests: dict[Put, set[bytes]] = {}  # Of the puts that have been started.
         self._in_flight, self._closed = 0, False
         self._lost: Exception | None = None
+        self._told: tuple[float, Exception | None] = 0.0, None  # The last loss that was raised.
 
     def submit(self, put: Put) -> None:
         """Its lease ends with how many leading blocks the tier then holds."""
@@ -58,11 +59,15 @@ class Writes:
             put.lease.end(0)
 
     def flush(self) -> None:
+        began = time.monotonic()
         try:
             self._after_earlier_puts(self._tier.flush)
         finally:
-            lost, self._lost = self._lost, None
-        if lost:
+            with self._changed:
+                if self._lost:
+                    self._told, self._lost = (time.monotonic(), self._lost), None
+                when, lost = self._told
+        if lost and when >= began:  # Every flush that was under way hears of it.
             raise lost
 
     def close(self) -> None:
