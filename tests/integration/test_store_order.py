@@ -54,13 +54,14 @@ def test_the_shortest_restore_goes_first(memory, monkeypatch):
     with Store(f"{memory}=9MB", SIZE) as store:
         for length in (lengths := [2, 30, 5, 20, 10]):
             put(store, chain(length, length))
-        gate, done = Gate(monkeypatch, "preadv"), []
-        for length in lengths:
-            future = store.get(chain(length, length), store.buffers(length))
-            future.add_done_callback(lambda it: done.append(it.result()))
+        gate, asked, read = Gate(monkeypatch, "preadv"), [], store._tiers[0].read
+        monkeypatch.setattr(
+            store._tiers[0], "read", lambda *it: asked.append(len(it[0])) or read(*it)
+        )
+        futures = [store.get(chain(it, it), store.buffers(it)) for it in lengths]
         gate.open.set()
-        eventually(lambda: len(done) == 5)
-    assert done == sorted(lengths)
+        assert [it.result(60) for it in futures] == lengths
+    assert asked == sorted(lengths)
 
 
 def test_a_stream_of_short_restores_does_not_starve_a_long_one():
