@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from threading import Lock, Thread, get_ident
 from typing import Any, TypeVar
 
-from seatrial.errors import explain
+from seatrial.errors import BadInput, explain
 
 log = logging.getLogger("seatrial.kv")
 _Result = TypeVar("_Result")
@@ -32,7 +32,7 @@ def running() -> Future[Any]:
 
 def report(tier: str, error: Exception) -> None:
     """A fault of the storage takes a line, and a bug of ours keeps its traceback."""
-    trace = None if isinstance(error, OSError) else error
+    trace = None if isinstance(error, OSError | BadInput) else error
     text = explain(error).removeprefix(f"{tier}: ")
     log.warning("KV tier %s: %s", tier, text, exc_info=trace)
 
@@ -83,10 +83,17 @@ def no_answer(tier: str) -> TimeoutError:
     return TimeoutError(errno.ETIMEDOUT, "No answer within the deadline", tier)
 
 
-def result(future: Future[_Result], pulse: Pulse, deadline: float, tier: str) -> _Result:
+def result(
+    future: Future[_Result],
+    pulse: Pulse,
+    deadline: float,
+    tier: str,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> _Result:
     """Waits for as long as the storage keeps answering."""
     while pulse.silence() < deadline:
-        if wait([future], deadline / 20).done:
+        meanwhile()
+        if wait([future], min(0.25, deadline / 20)).done:
             return future.result()
     raise no_answer(tier)
 
