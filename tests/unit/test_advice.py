@@ -4,12 +4,13 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import plans
+from support import fleet, plans
 from support.trials import Trial, evenly
 
 from seatrial.evidence.probes import ColdRead
 from seatrial.evidence.records import Server, Turn, Wake
 from seatrial.evidence.storage import Device, Reads
+from seatrial.judge import trial as judging
 from seatrial.measure.telemetry import remote
 from seatrial.phrase import Phrase, plain
 
@@ -120,11 +121,12 @@ def test_a_full_link_is_transfer_and_not_storage(probes):
         (950, 1000, {}, "look-at-loading"),
         (800, 950, {"low_hit_rate": "85%"}, "cache-too-small"),
         (800, 950, {"high_hit_rate": "75%"}, "look-at-loading"),
+        (800, 800, {"least_reuse": "0%"}, "no-more-reuse"),
         (None, 900, {}, "count-hits"),
     ],
 )
 def test_the_hit_rate_is_held_against_the_reuse(cached, reusable, limits, rule):
-    rows = evenly(10, 100, 1 - (cached or 0) / 1000, cached_tokens=cached, reusable=reusable)
+    rows = evenly(10, 100, 1.01 - (cached or 0) / 1000, cached_tokens=cached, reusable=reusable)
     assert {*rules(advised(rows, advice=limits))} - {"compute-bound", "measure-more"} == {rule}
 
 
@@ -190,7 +192,70 @@ def test_a_client_that_lags_comes_first_though_the_trial_is_invalid():
         "invalid",
         ["client-overloaded", "compute-bound"],
     )
-    assert "a lead and no proof" in verdict.advice.findings[1].evidence[-1]
+    for advice in (verdict.advice.findings[1], verdict.advice.layout):
+        assert "a lead and no proof" in advice.evidence[-1]
+
+
+def test_a_lagging_client_is_found_though_the_gate_names_only_the_first_arm():
+    trial = Trial(COMPARE)
+    for arm in trial.plan.arms:
+        trial.run(arm, evenly(100, 100, 1, send_lag=0.1), 100)
+    found = trial.judge().advice.findings
+    assert {it.arm for it in found if it.rule == "client-overloaded"} == {"recompute", "disk"}
+
+
+@pytest.mark.parametrize(("cached", "rule"), [(144, "no-more-reuse"), (80, "cache-too-small")])
+def test_the_last_block_of_a_prompt_is_no_reason_for_a_larger_cache(cached, rule):
+    sizes = {"input_tokens": 160, "asked_input": 160, "reusable": 160}
+    found = advised(evenly(10, 100, 0.1, cached_tokens=cached, **sizes))
+    assert {*rules(found)} - {"compute-bound", "measure-more"} == {rule}
+
+
+def test_misses_among_several_engines_may_be_the_routers():
+    rows = evenly(10, 100, 0.8, cached_tokens=200, reusable=900)
+    actions = [advised(rows, nodes=nodes).findings[0].action for nodes in ("", "ab")]
+    assert [it.startswith("First check that a prompt") for it in actions] == [False, True]
+
+
+def test_a_delay_that_requests_do_not_share_is_not_compute():
+    """Ten at once take as long as one alone, so nothing was at its ceiling."""
+    found = advised([{"sent": 0, "ttft": 1}] * 10, seconds=1)
+    assert (parts(found), rules(found)[0]) == (approx({"unknown": 1}), "measure-more")
+    assert "no ceiling" in found.splits[-1].basis[0]
+
+
+@pytest.mark.parametrize("read", [[], [("nvml", "", "accelerators.use", 1.0)]])
+def test_cards_are_not_advised_outright_unless_they_were_seen_at_work(read):
+    first = advised(evenly(100, 100, 1), read).findings[0]
+    assert (first.rule, "A fixed delay" in first.action) == ("compute-bound", not read)
+
+
+@pytest.mark.parametrize("use", [0.95, 0.0])
+def test_cards_that_the_engine_does_not_use_are_not_idle(use):
+    cards = dict.fromkeys("1234567", 0.0) | {"0": use}
+    found = advised(evenly(100, 100, 1), [("nvml", "", "accelerators.use", cards)])
+    assert rules(found) == ["compute-bound", "no-more-reuse"]
+
+
+@pytest.mark.parametrize(("serving", "ceilings"), [("all", [10e9]), ("gpu-0000", [])])
+def test_a_fleets_reads_are_held_against_the_total_of_the_same_nodes(serving, ceilings):
+    nodes, gate = fleet.names(4), fleet.probe("fairness >= 0%", only=["pool"])
+    content = fleet.plan(4, gate, COMPARE)
+    content["engine"]["nodes"] = serving
+    content["arms"]["recompute"]["storage"] = ["/pool"]
+    run, table = fleet.chat(Turn("G3", "recompute", 0, "disk"), 0, 4)
+    table = table.drop_columns("cached_tokens").append_column("cached_tokens", [[16] * 16])
+    run.server, run.wake = Server(kv_bytes_per_token=1000), Wake(Reads({}, {"": 10**9}, None), 0)
+    evidence = fleet.evidence(content, nodes, *fleet.storage(nodes), run, tables={0: table})
+    [split] = judging.judge(evidence).advice.splits
+    assert [it.most for it in split.ceilings] == approx(ceilings)
+
+
+def test_engines_on_one_server_share_its_link():
+    engine = {"url": ["http://127.0.0.1:1", "http://127.0.0.1:2"]}
+    probes = {"disk": {"read_bandwidth": 50e6}, "link": {"bandwidth": 52e6}}
+    storage = {"storage": [{"path": "./kv", "transport": "rdma"}]}
+    assert rules(restored(probes=probes, candidate=storage, engine=engine))[0] == "transfer-bound"
 
 
 @pytest.mark.parametrize(
@@ -207,15 +272,16 @@ def test_the_layout_follows_from_size_sharing_and_speed(options, kind):
     assert advised(evenly(10, 100, 1, reusable=500), **options).layout.kind == kind
 
 
-def test_conversations_that_move_need_an_array():
-    urls = ["http://127.0.0.1:1", "http://127.0.0.1:2"]
+@pytest.mark.parametrize(("other", "kind"), [("b:1", "fabric"), ("a:2", "local")])
+def test_conversations_that_move_between_servers_need_an_array(other, kind):
+    urls = ["http://a:1", f"http://{other}"]
     trial = Trial(plans.compare(), engine={"url": urls}, advice={"object_bandwidth": "1 MB/s"})
     restore = trial.plan.workloads["restore"]
     trial.plan.workloads["restore"] = restore.model_copy(
         update={"fill_on": urls[0], "wake_on": urls[1]}
     )
     trial.run("recompute", evenly(2, 10, 1, reusable=1000), 10, workload="restore")
-    assert trial.judge().advice.layout.kind == "fabric"
+    assert trial.judge().advice.layout.kind == kind
 
 
 def test_every_sentence_can_be_translated():

@@ -7,6 +7,7 @@ from support import plans
 from support.trials import Trial, evenly
 
 from seatrial.errors import BadInput
+from seatrial.evidence.host import Accelerator
 from seatrial.evidence.telemetry import Sample
 from seatrial.judge import telemetry
 from seatrial.plan import reader
@@ -138,6 +139,11 @@ def test_a_missing_price_is_unknown(missing):
 
 
 BOTH = {"power": METER["power"] | {"ipmi": True}}
+REDFISH = {"power": {"redfish": "https://127.0.0.1/redfish/v1/Chassis/1/Power"}}
+
+
+def at(*hosts):
+    return {"url": [f"http://{host}:8000" for host in hosts]}
 
 
 @pytest.mark.parametrize(
@@ -158,8 +164,11 @@ BOTH = {"power": METER["power"] | {"ipmi": True}}
             "nodes": ["a", "b"],
             "telemetry": {"power": {"ipmi": True}},
         },
+        {"before": [meter(8.2), meter(3000, "nvml")]},
+        {"before": [meter(200, "ipmi")], "telemetry": {"power": {"ipmi": True}}, "engine": at("a")},
+        {"before": [meter(500, "redfish")], "telemetry": REDFISH, "engine": at("a", "b")},
     ],
-    ids=["none", "zero", "cards", "gap", "short", "narrower", "node"],
+    ids=["none", "zero", "cards", "gap", "short", "narrower", "node", "kW", "client", "chassis"],
 )
 @pytest.mark.parametrize("criterion", [ENERGY, "cost.per_hour <= 1000"])
 def test_unknown_power_never_passes(criterion, how):
@@ -179,8 +188,18 @@ def test_unknown_power_never_passes(criterion, how):
             {"nodes": ["a", "b"], "telemetry": {"power": {"ipmi": True}}},
             900,
         ),
+        (
+            [meter(100), meter(600, "ipmi", "a"), meter(300, "ipmi", "b")],
+            {"nodes": ["a", "b"], "telemetry": BOTH},
+            900,
+        ),
+        (
+            [meter(900, "redfish"), meter(50, "nvml")],
+            {"telemetry": REDFISH, "engine": at("a")},
+            900,
+        ),
     ],
-    ids=["overlap", "idle after", "short gap", "nodes"],
+    ids=["overlap", "idle after", "short gap", "nodes", "a narrow meter", "one server"],
 )
 def test_each_watt_of_the_run_counts_once(read, top, watts):
     found = compared(ENERGY, before=read, **top).judge()
@@ -200,6 +219,26 @@ def test_the_cards_energy_has_a_name_of_its_own(read, joules):
     found = compared(before=read).judge().metrics
     assert found.get("chat.accelerators.energy.per_request") == joules
     assert "chat.energy.per_request" not in found
+
+
+@pytest.mark.parametrize(("source", "hosts"), [("nvml", "a"), ("prometheus.dcgm", "ab")])
+def test_cards_that_are_not_all_of_the_engines_give_no_energy(source, hosts):
+    found = compared(before=[meter(900, source)], engine=at(*hosts)).judge().metrics
+    assert "chat.accelerators.energy.per_request" not in found
+
+
+def test_a_meter_that_reads_less_than_the_cards_is_named():
+    found = compared(ENERGY, before=[meter(8.2), meter(3000, "nvml")], telemetry=METER).judge()
+    assert "the cards alone drew more" in " ".join(found.gates[0].caveats)
+
+
+@pytest.mark.parametrize(("engine", "cards"), [({}, approx(2)), (at("a"), None)])
+def test_the_inventory_gives_the_cards_only_where_the_engine_runs(engine, cards):
+    trial = compared(cost=OWNED | {"cards": None, "electricity": 0}, engine=engine)
+    trial.environment.host.accelerators = [Accelerator("X300", 10**9, "1", "Acme")] * 4
+    found = trial.judge()
+    assert found.metrics.get("disk.chat.cards.equivalent") == cards
+    assert ("all 4 cards" in " ".join(found.cost.notes)) == (not engine)
 
 
 @given(st.lists(st.none() | st.floats(1, 1e4), min_size=22, max_size=22))
@@ -249,9 +288,8 @@ def test_a_summary_joins_nodes_by_each_signals_rule():
 
 
 def test_one_chassis_is_refused_as_a_clusters_meter():
-    power = {"redfish": "https://127.0.0.1/redfish/v1/Chassis/1/Power"}
-    trial = Trial(plans.soak(ENERGY), nodes=["a", "b"], telemetry={"power": power})
-    with pytest.raises(BadInput, match="needs the power of every node"):
+    trial = Trial(plans.soak(ENERGY), nodes=["a", "b"], telemetry=REDFISH)
+    with pytest.raises(BadInput, match="needs the power of every server"):
         metering.require(trial)
 
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from support import plans
 from support.evidence import crowded, gain, gate, judged
+from support.trials import Trial, evenly
 
 from seatrial.errors import BadInput
 from seatrial.evidence import requests
@@ -238,3 +239,14 @@ def test_a_fleet_is_one_line_and_nothing_counts_twice():
 def test_files_that_cannot_be_told_are_refused(tmp_path, names, outs, language, said):
     with pytest.raises(BadInput, match=said):
         formats.choose(names, [tmp_path / it for it in outs], language, tmp_path)
+
+
+@pytest.mark.parametrize("watts", [None, 900])
+def test_the_first_page_has_no_table_of_unknown_costs(watts):
+    telemetry = {"power": {"command": "pdu", "covers": "the rack"}}
+    made = Trial(plans.compare("error_rate == 0", pairs=1, workloads=["chat"]), telemetry=telemetry)
+    read = [("nvml", "", "accelerators.power", 500), ("meter", "", "meter.power", watts)]
+    for arm in made.plan.arms:
+        made.run(arm, evenly(10, 100, 1), 100, read)
+    page = first_page.fit(Report(made.judge(), made.evidence()))
+    assert (bool(page.costs), '(chat on "disk")' in page.advice[0]) == (bool(watts), True)

@@ -17,6 +17,7 @@ class Step:
     """A soak, or one arm of a comparison against its baseline."""
 
     series: Series
+    gate: CompareGate | SoakGate
     judged: GateVerdict
     sources: list[Source]
     arms: list[str]
@@ -43,8 +44,9 @@ def steps(evidence: Evidence, verdict: TrialVerdict) -> Iterator[Step]:
     for gate, judged in zip(plan.gates, verdict.gates, strict=True):
         if isinstance(gate, SoakGate) and judged.verdict:
             series = Series(evidence, plan, gate.name)
-            yield Step(series, judged, sources(plan, gate), [plan.soak_arm(gate)])
-        for arm in list(plan.arms)[1:] if isinstance(gate, CompareGate) and judged.verdict else []:
-            series = Series(evidence, plan, gate.name, arm)
-            yield Step(series, judged, sources(plan, gate), plan.stack(arm)[-2:])
-            plan = plan.without({arm} & set(judged.rejected))
+            yield Step(series, gate, judged, sources(plan, gate), [plan.soak_arm(gate)])
+        elif isinstance(gate, CompareGate) and judged.verdict:
+            for arm in list(plan.arms)[1:]:
+                series = Series(evidence, plan, gate.name, arm)
+                yield Step(series, gate, judged, sources(plan, gate), plan.stack(arm)[-2:])
+                plan = plan.without({arm} & set(judged.rejected))

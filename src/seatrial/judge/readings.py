@@ -8,14 +8,20 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 from weakref import WeakKeyDictionary
 
 from seatrial.evidence.records import Evidence, Run
 from seatrial.evidence.telemetry import Sample
 from seatrial.judge.telemetry import LEAST_COVERED, across
-from seatrial.plan.telemetry import Power
+from seatrial.plan.cluster import select
+from seatrial.plan.schema import Plan
+from seatrial.plan.values import is_loopback
 
 FEWEST_READINGS = 3
+DOUBTED = "power.doubted"
+"""Stands in place of "power" where the cards alone drew more than the meters say."""
+_LEAST_OF_CARDS = 0.9  # A meter lags the cards.
 _POWER = {"meter.power", "server.power", "accelerators.power"}
 # Rates, of which a reading that began before the run would be partly another's.
 _RATES = {"disk.read_bandwidth", "engine.queue_time", "engine.prefill_time", "engine.timed"}
@@ -51,9 +57,12 @@ class _Stream:
     last: float = 0.0
     left: float = 0.0
     """The last reading also stands for what is left of the run, up to its own period."""
+    working: int = 0
+    """For the cards' use, the most that were at work at once. The rest are not the engine's."""
 
     def reading(self) -> Reading:
-        return Reading(self.integral + self.last * self.left, self.seconds + self.left, self.count)
+        integral = (self.integral + self.last * self.left) / (self.working or 1)
+        return Reading(integral, self.seconds + self.left, self.count)
 
 
 _Streams = dict[str, dict[str, dict[str, _Stream]]]
@@ -68,12 +77,27 @@ def during(evidence: Evidence, run: Run) -> dict[str, Reading]:
     return _FOUND[evidence].get(run.number, {})
 
 
-def meters(power: Power, nodes: Sequence[str]) -> dict[str, str]:
+def servers(plan: Plan, nodes: Sequence[str]) -> int:
+    """How many machines run an engine, as far as its addresses tell."""
+    if not (engine := plan.engine):
+        return 1
+    if nodes and engine.on_each_node:
+        return len(select(engine.nodes, nodes)) or 1
+    return len({"" if is_loopback(it) else urlsplit(it).hostname for it in engine.url})
+
+
+def is_here(plan: Plan) -> bool:
+    """Whether the engine is surely on the machine that runs the trial, or on each of its nodes."""
+    return not plan.engine or all(map(is_loopback, plan.engine.url))
+
+
+def meters(plan: Plan, nodes: Sequence[str]) -> dict[str, str]:
     """The sources that speak for the whole platform, and their signals."""
+    power = plan.telemetry.power
     found = {"meter": "meter.power"} if power.command else {}
-    if power.ipmi and not (nodes and found):
+    if power.ipmi and (nodes or is_here(plan)):
         found["ipmi"] = "server.power"
-    if power.redfish and not nodes:  # One address is one chassis.
+    if power.redfish and not nodes and servers(plan, nodes) == 1:  # One address is one chassis.
         found["redfish"] = "server.power"
     return found
 
@@ -84,68 +108,83 @@ def _end(run: Run) -> float:
 
 def _read(evidence: Evidence) -> Iterator[tuple[int, dict[str, Reading]]]:
     runs = sorted((run for run in evidence.of(Run) if run.phase != "fill"), key=_end)
-    ends, streams = list(map(_end, runs)), defaultdict[int, _Streams](dict)
+    ends = list(map(_end, runs))
+    streams: dict[int, _Streams] = defaultdict(
+        lambda: defaultdict(lambda: defaultdict(lambda: defaultdict(_Stream)))
+    )
     most_cards: dict[tuple[str, str], int] = defaultdict(int)
+    elsewhere = not evidence.environment.nodes and not is_here(evidence.plan)
     for sample in evidence.telemetry() if runs else []:
         names = _WANTED.intersection(sample.values)
+        if elsewhere and not sample.source.startswith("prometheus."):  # The client's own cards.
+            names -= {"accelerators.power", "accelerators.use"}
         if "accelerators.power" in names:  # With a card gone silent, the rest are not the whole.
             key, cards = (sample.source, sample.node), len(sample.values["accelerators.power"])
             most_cards[key] = max(most_cards[key], cards)
             if cards < most_cards[key]:
                 names.remove("accelerators.power")
         if names and (place := bisect_left(ends, sample.at)) < len(runs):
-            for name in names:
-                _add(streams[place], sample, name, ends[place] - runs[place].seconds, ends[place])
+            _add(streams[place], sample, names, ends[place] - runs[place].seconds, ends[place])
     for place, found in streams.items():
         yield runs[place].number, _choose(found, evidence)
 
 
-def _add(streams: _Streams, sample: Sample, name: str, start: float, end: float) -> None:
-    seconds, devices = min(sample.seconds, sample.at - start), sample.values[name]
-    if seconds <= 0 or not devices or (name in _RATES and seconds < sample.seconds):
-        return
-    value = across(name, devices.values())
-    if name in _POWER and value <= 0:
-        return
-    nodes = streams.setdefault(name, {}).setdefault(sample.source, {})
-    stream = nodes.get(sample.node) or nodes.setdefault(sample.node, _Stream())
-    stream.integral += value * seconds
-    stream.seconds += seconds
-    stream.count += 1
-    if name not in _RATES:
-        stream.last, stream.left = value, min(sample.seconds, end - sample.at)
+def _add(streams: _Streams, sample: Sample, names: set[str], start: float, end: float) -> None:
+    seconds, left = min(sample.seconds, sample.at - start), min(sample.seconds, end - sample.at)
+    for name in names if seconds > 0 else []:
+        value = sum(devices := sample.values[name].values())
+        if name in _RATES and seconds < sample.seconds:
+            continue
+        if not devices or (value <= 0 and name in _POWER):
+            continue
+        stream = streams[name][sample.source][sample.node]
+        stream.integral += value * seconds
+        stream.seconds += seconds
+        stream.count += 1
+        if name == "accelerators.use" and stream.working < len(devices):
+            stream.working = max(stream.working, sum(map(bool, devices)))
+        if name not in _RATES:
+            stream.last, stream.left = value, left
 
 
 def _choose(streams: _Streams, evidence: Evidence) -> dict[str, Reading]:
     """Sources may read the same thing, so those of one machine are never added."""
     nodes, found = evidence.environment.nodes, {}
+    machines = servers(evidence.plan, nodes)
 
-    def whole(name: str, sources: Sequence[str], machines: Sequence[str]) -> Reading | None:
+    def whole(name: str, sources: Sequence[str], among: Sequence[str]) -> Reading | None:
+        read = [streams.get(name, {}).get(source, {}) for source in sources]
         each = []
-        for node in machines or [""]:
-            read = (streams.get(name, {}).get(source, {}).get(node) for source in sources)
-            if not (options := [it.reading() for it in read if it]):
+        for node in among or [""]:
+            if not (options := [it[node].reading() for it in read if node in it]):
                 return None
             each.append(max(options, key=lambda it: it.integral))
-        return _joined(each, across(name, (it.integral / it.seconds for it in each)))
+        if name == "accelerators.use" and not (each := [it for it in each if it.integral]):
+            return None  # Cards that did nothing at all did not serve these requests.
+        return _joined(each, across(name, [it.integral / it.seconds for it in each]))
 
     for name, sources in streams.items():
         exporters = [source for source in sources if source.startswith("prometheus.")]
         if name.startswith("engine."):  # Each exporter is an engine of its own.
             engines = [it.reading() for by_node in sources.values() for it in by_node.values()]
             found[name] = _joined(engines, sum(it.integral / it.seconds for it in engines))
-        elif name == "accelerators.power" and len(exporters) > 1 and not nodes:
-            continue  # They may be of the same cards, or of other machines'.
+        elif name == "accelerators.power" and not nodes and max(len(exporters), machines) > 1:
+            continue  # They may be of the same cards, or of only some of the machines.
         elif name not in ("meter.power", "server.power") and (
             reading := whole(name, list(sources), nodes)
         ):
             found[name] = reading
 
     # The highest covers the most. All must answer, or one arm could be judged by a narrower one.
-    named = meters(evidence.plan.telemetry.power, nodes)
+    named = meters(evidence.plan, nodes)
     read = [whole(name, [it], () if it == "meter" else nodes) for it, name in named.items()]
     if named and len(known := [it for it in read if it]) == len(named):
-        found["power"] = _joined(known, max(it.integral / it.seconds for it in known))
+        watts, cards = (
+            max(it.integral / it.seconds for it in known),
+            found.get("accelerators.power"),
+        )
+        doubted = cards and watts * cards.seconds < _LEAST_OF_CARDS * cards.integral
+        found[DOUBTED if doubted else "power"] = _joined(known, watts)
     return found
 
 

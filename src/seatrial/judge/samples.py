@@ -21,6 +21,7 @@ LAG_SECONDS = 0.005
 SHORTEST_INPUT = 0.95
 _MOST_ERRORS = 20
 _MOSTLY_COMPUTED = 0.9
+_LARGEST_BLOCK = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +107,7 @@ def of_requests(
         "known_cached": np.nansum(done["cached_tokens"]),
         "unearned_hits": np.fmax(done["cached_tokens"] - done["reusable"], 0).sum(),
         **{name: done[name].sum() for name in ("reusable", "ttft", "ttft_lag", "latency")},
+        "rounded_off": _rounded_off(cached, done["reusable"]),
         "computed_tokens": computed.sum(),
         "waiting": _any_of(done["sent"], done["ttft"]),
         "active": _any_of(done["sent"], done["latency"]),
@@ -124,6 +126,15 @@ def of_requests(
         at,
         float(np.fmin.reduce(done["ttft"][fresh] / computed[fresh], initial=np.inf)),
     )
+
+
+def _rounded_off(cached: Floats, reusable: Floats) -> float:
+    """Reusable tokens that no cache would give: it keeps whole blocks, and recomputes the last."""
+    if not len(hits := cached[cached > 0].astype(np.int64)):
+        return 0.0
+    missed = reusable - cached
+    block = math.gcd(int(np.gcd.reduce(hits)), _LARGEST_BLOCK)
+    return float(missed[(missed > 0) & (missed <= block)].sum())
 
 
 def _any_of(starts: Floats, lengths: Floats) -> float:

@@ -4,9 +4,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from statistics import fmean
 
-from seatrial.evidence.telemetry import Sample, combined
+from seatrial.evidence.telemetry import Sample
 from seatrial.metrics.telemetry import signal
 from seatrial.units import Unit
 
@@ -48,10 +47,10 @@ class Summary:
         }
 
 
-def across(name: str, values: Iterable[float]) -> float:
-    """One figure from those of several nodes."""
+def across(name: str, values: Collection[float]) -> float:
+    """One figure from those of several devices or nodes. A fleet calls this millions of times."""
     way = signal(name).across
-    return sum(values) if way == "sum" else max(values) if way == "max" else fmean(values)
+    return max(values) if way == "max" else sum(values) / (len(values) if way == "mean" else 1)
 
 
 def summarise(
@@ -59,27 +58,36 @@ def summarise(
 ) -> Summary:
     """Over a stretch of the trial's clock. `nodes` are those that should have been heard from."""
     found, last, expected = Summary(), start, set(nodes)
-    figures: dict[tuple[str, str], dict[str, Figure]] = defaultdict(lambda: defaultdict(Figure))
+    streams: dict[tuple[str, str], dict[str, Figure]] = defaultdict(lambda: defaultdict(Figure))
     for sample in samples:
-        last = max(last, sample.at)
-        expected.add(sample.node)
-        if start <= sample.at <= end:
+        at, seconds, own = sample.at, sample.seconds, streams[sample.source, sample.node]
+        if at > last:
+            last = at
+        if (sample.resets or sample.faults or sample.gap) and start <= at <= end:
             found.resets += len(sample.resets)
             found.faults = [*found.faults, *sample.faults][:_MOST_KEPT]
             if sample.gap:
                 found.gaps[sample.source] += 1
                 found.causes.setdefault(sample.source, sample.gap)
-        seconds = min(sample.at, end) - max(sample.at - sample.seconds, start)
-        for name, value in combined(sample).items() if seconds > 0 else []:
-            figure = figures[sample.source, name][sample.node]
-            figure.seconds += seconds
-            figure.integral += value * seconds
-            figure.peak = max(figure.peak, value)
+        if at > end or at - seconds < start:
+            seconds = min(at, end) - max(at - seconds, start)
+        for name, devices in sample.values.items() if seconds > 0 else []:
+            if devices:
+                figure, value = own[name], across(name, devices.values())
+                figure.seconds += seconds
+                figure.integral += value * seconds
+                if value > figure.peak:
+                    figure.peak = value
+    figures: dict[tuple[str, str], dict[str, Figure]] = defaultdict(dict)
+    for (source, node), own in streams.items():
+        expected.add(node)
+        for name, figure in own.items():
+            figures[source, name][node] = figure
     found.seconds = (last if math.isinf(end) else end) - start
     for (source, name), by_node in figures.items():
         # The driver may be one of the nodes, so what it read is not added to theirs.
-        if own := by_node.pop("", None):
-            found.figures[f"{source} (driver)" if by_node else source, name] = own
+        if drivers := by_node.pop("", None):
+            found.figures[f"{source} (driver)" if by_node else source, name] = drivers
         if by_node:
             found.figures[source, name] = _together(name, by_node.values())
             if expected - {""} - by_node.keys():
@@ -89,5 +97,5 @@ def summarise(
 
 def _together(name: str, each: Collection[Figure]) -> Figure:
     """The nodes' peaks need not coincide, so where they are added this one is an upper bound."""
-    seconds, mean = min(it.seconds for it in each), across(name, (it.mean for it in each))
-    return Figure(seconds, mean * seconds, across(name, (it.peak for it in each)))
+    seconds, mean = min(it.seconds for it in each), across(name, [it.mean for it in each])
+    return Figure(seconds, mean * seconds, across(name, [it.peak for it in each]))

@@ -23,6 +23,7 @@ _ROOM = 75
 _LINE, _SMALL, _SMALL_LINE, _PADDING = 1.35, 0.88, 1.2, 0.45
 _PLOT, _HEADING, _TILES = 1.8, 2.2, 7.2
 _LONGEST, _MOST_CAUSES, _FIRST_NOTES, _MOST_TILES, _MOST_COSTS, _MOST_KEYS = 360, 2, 3, 3, 4, 4
+_FIGURES = 5
 _T = TypeVar("_T")
 _Judged = tuple[GateVerdict, Result]
 
@@ -39,6 +40,7 @@ class FirstPage:
     advice: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     keys: int = _MOST_KEYS
+    figures: int = _FIGURES
 
     @staticmethod
     def clip(text: str, most: int = _LONGEST) -> str:
@@ -139,7 +141,8 @@ def _cost_lines(report: Report) -> list[str]:
 def _cost_rows(rows: list[Row]) -> list[Row]:
     """One workload, so that its arms stand side by side."""
     alike = [it for it in rows if (it.gate, it.subject) == (rows[0].gate, rows[0].subject)]
-    return alike[:1] + alike[1:][1 - _MOST_COSTS :]
+    known = any(it.value is not None for row in alike for it in row.figures[:_FIGURES])
+    return alike[:1] + alike[1:][1 - _MOST_COSTS :] if known else []
 
 
 def _went_wrong(gate: GateVerdict) -> bool:

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median_low
 
-from seatrial.evidence.verdict import GateVerdict
+from msgspec.structs import replace
+
+from seatrial.evidence.verdict import GateVerdict, NodeTable
 from seatrial.phrase import Phrase
 from seatrial.units import Unit, show
 
-MOST_NODES = 32
+MOST_NODES, MOST_COLUMNS = 32, 6
+_SHORT = Phrase("It falls short of a criterion.")
 _SCALED = {
     "total.read_bandwidth": Unit.BANDWIDTH,
     "total.write_bandwidth": Unit.BANDWIDTH,
@@ -23,12 +26,23 @@ class Row:
     cells: list[str]
     tone: str = ""
     notes: tuple[str, ...] = ()
+    """In words as well, since a printed sheet may have no colour."""
 
 
-def by_node(gate: GateVerdict) -> list[Row]:
-    """Those that failed come first, then those unlike their peers."""
-    table = gate.nodes
-    order = dict.fromkeys([*table.failing, *table.outliers, *table.rows])
+def parts(gate: GateVerdict) -> list[NodeTable]:
+    """The table in as many parts as it takes to fit the width of a page."""
+    columns = list(gate.nodes.columns.items())
+    return [
+        replace(gate.nodes, columns=dict(columns[first : first + MOST_COLUMNS]))
+        for first in range(0, len(columns), MOST_COLUMNS)
+    ]
+
+
+def by_node(table: NodeTable) -> list[Row]:
+    """Those that failed come first, then those unlike their peers. The rest are shown only if all
+    fit, since the first few of a thousand say nothing."""
+    usual = table.rows if len(table.rows) <= MOST_NODES else {}
+    order = dict.fromkeys([*table.failing, *table.outliers, *usual])
     return [
         Row(
             node,
@@ -37,19 +51,17 @@ def by_node(gate: GateVerdict) -> list[Row]:
                 for name, unit in table.columns.items()
             ],
             "fail" if node in table.failing else "inconclusive" * (node in table.outliers),
-            tuple(table.outliers.get(node, [])),
+            (*[_SHORT] * (node in table.failing), *table.outliers.get(node, [])),
         )
         for node in list(order)[:MOST_NODES]
     ]
 
 
-def spread(gate: GateVerdict) -> list[Row]:
+def spread(table: NodeTable) -> list[Row]:
     """Over every node, shown or not."""
     columns = {
-        name: [
-            it for row in gate.nodes.rows.values() if isinstance(it := row.get(name), float | int)
-        ]
-        for name in gate.nodes.columns
+        name: [it for row in table.rows.values() if isinstance(it := row.get(name), float | int)]
+        for name in table.columns
     }
     ends: dict[str, Callable[[list[float]], float]] = {
         Phrase("Lowest"): min,
@@ -57,9 +69,7 @@ def spread(gate: GateVerdict) -> list[Row]:
         Phrase("Highest"): max,
     }
     return [
-        Row(
-            end, [_cell(pick(it) if it else "", gate.nodes.columns[n]) for n, it in columns.items()]
-        )
+        Row(end, [_cell(pick(it) if it else "", table.columns[n]) for n, it in columns.items()])
         for end, pick in ends.items()
     ]
 

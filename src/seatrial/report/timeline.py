@@ -10,8 +10,9 @@ import numpy as np
 
 from seatrial.evidence.records import Run
 from seatrial.evidence.requests import Floats, column, succeeded
-from seatrial.evidence.telemetry import Sample, combined
+from seatrial.evidence.telemetry import Sample
 from seatrial.judge.series import Series
+from seatrial.judge.telemetry import across
 from seatrial.metrics.telemetry import signal
 from seatrial.phrase import Phrase
 
@@ -22,7 +23,7 @@ PANELS = {
     Phrase("Disk"): ["disk.read_bandwidth", "disk.write_bandwidth"],
     Phrase("Network"): ["network.receive", "network.transmit", "rdma.receive", "rdma.transmit"],
 }
-_SIGNALS = [name for names in PANELS.values() for name in names]
+_SIGNALS = {name for names in PANELS.values() for name in names}
 _FILL = Phrase("filling the cache")
 _MOST_REQUESTS, _MOST_TABLES = 1200, 150
 
@@ -61,15 +62,17 @@ class Timeline:
         return math.floor((at - self.start) / self.seconds * STEPS)
 
     def add(self, sample: Sample) -> None:
-        first, last = self._step(sample.at - sample.seconds), self._step(sample.at)
-        if last < 0 or first >= STEPS:
+        if not 0 <= sample.at - self.start < self.seconds + sample.seconds:
             return
-        values = {name: sample.values[name] for name in _SIGNALS if name in sample.values}
-        for name, value in combined(Sample(0, "", values=values)).items():
-            sums = self._sums[name, sample.source, sample.node]
-            for step in range(max(first, 0), min(last + 1, STEPS)):
-                sums[step] += value
-                sums[STEPS + step] += 1
+        first, last = self._step(sample.at - sample.seconds), self._step(sample.at)
+        steps = range(max(first, 0), min(last + 1, STEPS))
+        for name, devices in sample.values.items():
+            if name in _SIGNALS and devices:
+                sums = self._sums[name, sample.source, sample.node]
+                value = across(name, devices.values())
+                for step in steps:
+                    sums[step] += value
+                    sums[STEPS + step] += 1
 
     def fleet(self, name: str) -> Floats | None:
         """One series for all nodes. Sources may see the same device, so the fullest one stands."""

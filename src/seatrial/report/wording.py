@@ -143,8 +143,12 @@ def summaries(rows: Iterable[Row]) -> list[str]:
 
 
 def topic(finding: Finding) -> str:
-    where = Phrase(" ({workload})", workload=finding.workload) if finding.workload else ""
-    return Phrase("{title}{where}.", title=finding.title, where=where)
+    return Phrase(
+        '{title} ({workload} on "{arm}").',
+        title=finding.title,
+        workload=finding.workload,
+        arm=finding.arm,
+    )
 
 
 def way_out(finding: Finding) -> str:

@@ -26,10 +26,11 @@ def require(context: Context) -> None:
         if metric == CARDS:
             needed |= {("accelerators.power", node): metric for node in nodes or [""]}
         elif paid or metric in PLATFORM:
-            if not (meters := readings.meters(plan.telemetry.power, nodes)):
+            if not (meters := readings.meters(plan, nodes)):
                 raise BadInput(
-                    f'"{metric.name}" needs the power of every node, and "redfish" reads one. '
-                    'Give "telemetry.power" a "command" that meters them all, or "ipmi".'
+                    f'"{metric.name}" needs the power of every server with an engine. "redfish" '
+                    'reads one, and "ipmi" a cluster\'s nodes, or this machine if the engine has a '
+                    'loopback address. Give "telemetry.power" a "command" that meters them all.'
                 )
             for source, name in meters.items():
                 machines = [""] if source == "meter" else nodes or [""]

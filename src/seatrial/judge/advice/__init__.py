@@ -36,12 +36,16 @@ def advise(evidence: Evidence, verdict: TrialVerdict) -> Advice:
             for rank, finding in rule(case, parts):
                 finding.arm, finding.workload = case.arm, parts.workload
                 if case.step.judged.verdict == "invalid" and rule is not bottlenecks.client:
-                    doubt = Phrase(
-                        '"{gate}" is invalid, so this is a lead and no proof.', gate=parts.gate
-                    )
-                    finding.evidence.append(doubt)
+                    finding.evidence.append(_doubt(parts.gate))
                 ranked.append((rank, finding))
     findings: dict[tuple[str, str | None], Finding] = {}
     for _, finding in sorted(ranked, key=lambda it: -it[0]):
         findings.setdefault((finding.rule, finding.arm), finding)
-    return Advice(findings=list(findings.values()), splits=splits, layout=layout.choose(cases))
+    fitting = layout.choose(cases)
+    unsound = {it.step.series.gate: 0 for it in cases if it.step.judged.verdict == "invalid"}
+    fitting.evidence += map(_doubt, unsound)
+    return Advice(findings=list(findings.values()), splits=splits, layout=fitting)
+
+
+def _doubt(gate: str) -> Phrase:
+    return Phrase('"{gate}" is invalid, so this is a lead and no proof.', gate=gate)

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 from seatrial.evidence.advice import Finding, Split
 from seatrial.judge.advice.case import Case
-from seatrial.phrase import Phrase
+from seatrial.phrase import Phrase, sentences
 from seatrial.units import Unit, show
 
 Ranked = tuple[float, Finding]
 """With the share of TTFT that is at stake."""
-CLIENT_CHECK = "The client kept up"
 
 
 def percent(share: float) -> str:
@@ -19,12 +18,7 @@ def percent(share: float) -> str:
 
 def client(case: Case, split: Split) -> Iterator[Ranked]:
     """Comes first, since every other figure is in doubt until it is put right."""
-    broken = [it for it in case.step.judged.checks if it.name == CLIENT_CHECK and not it.holds]
-    named = [
-        it.detail
-        for it in broken
-        if f'"{split.workload}"' in it.detail and f'"{case.arm}"' in it.detail
-    ]
+    named = case.lags()
     share = split.parts["client"] / split.ttft
     if not named and share < case.plan.advice.least_share:
         return
@@ -116,7 +110,7 @@ def resources(case: Case, split: Split) -> Iterator[Ranked]:
         "compute-bound",
         shares["compute"] + shares["queue"] * for_compute,
         Phrase("Compute limits the time to first token"),
-        Phrase("Add cards or faster ones, or quantise the model. Faster storage would not help."),
+        _more_compute(case),
         *against("prefill"),
     )
     yield from bound(
@@ -131,6 +125,19 @@ def resources(case: Case, split: Split) -> Iterator[Ranked]:
     )
     if shares["unknown"] >= 0.5:
         yield shares["unknown"] / 2, _unexplained(case, split, shares["unknown"], [*against(*used)])
+
+
+def _more_compute(case: Case) -> Phrase:
+    action = Phrase(
+        "Add cards or faster ones, or quantise the model. Faster storage would not help."
+    )
+    if case.runs[0].server.emulated or case.busy > 0 or case.mean("engine.prefill_time") > 0:
+        return action
+    doubt = Phrase(
+        "A fixed delay in front of the engine would look the same, so first record the cards' use "
+        "or the engine's /metrics."
+    )
+    return sentences(doubt, action)
 
 
 def _more_storage(case: Case) -> Phrase:

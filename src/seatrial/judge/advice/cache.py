@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from seatrial.evidence.advice import Finding, Split
 from seatrial.judge.advice.bottlenecks import Ranked, percent
 from seatrial.judge.advice.case import Case
-from seatrial.phrase import Phrase
+from seatrial.phrase import Phrase, sentences
 from seatrial.plan.workloads import Restore, Trace
 from seatrial.units import Unit, show
 
@@ -21,7 +21,7 @@ def working_set(case: Case) -> float:
 
 def reuse(case: Case) -> float:
     """The hit rate of a cache with no limit: the top of the curve."""
-    share = case.of_input("reusable")
+    share = case.of_input("reusable") - case.of_input("rounded_off")
     return 1.0 if share > 1 else share
 
 
@@ -46,7 +46,7 @@ def findings(case: Case, split: Split) -> Iterator[Ranked]:
                 gain=Phrase('The card-hours that faster loads win back, which "cost" can price.'),
             ),
         )
-    elif most - hits >= limits.least_reuse:
+    elif most > hits and most - hits >= limits.least_reuse:
         yield _too_small(case, split, rates, hits, most)
     else:
         yield (
@@ -56,7 +56,8 @@ def findings(case: Case, split: Split) -> Iterator[Ranked]:
                 title=Phrase("More KV cache would not help this workload"),
                 evidence=[rates],
                 action=Phrase(
-                    "Buy no cache for it. If real traffic has more reuse, replay a trace of that."
+                    "Buy no more cache for it. If real traffic has more reuse, replay a trace of "
+                    "that."
                 ),
                 gain=Phrase("Next to none."),
             ),
@@ -98,6 +99,9 @@ def _too_small(case: Case, split: Split, rates: Phrase, hits: float, most: float
         )
     else:
         action = Phrase("Add a KV tier, or enlarge it, to hold the prompts that come back.")
+    if case.engines > 1 and hits and not isinstance(workload, Restore):
+        routing = Phrase("First check that a prompt comes back to an engine that can reach its KV.")
+        action = sentences(routing, action)
     if low := hits < case.plan.advice.low_hit_rate:
         title = Phrase("The KV cache is too small for the workload's reuse")
     else:

@@ -7,13 +7,14 @@ from functools import cached_property
 
 from seatrial.evidence.records import Run
 from seatrial.evidence.storage import Device
-from seatrial.judge import storage_validity
+from seatrial.evidence.verdict import GateVerdict
+from seatrial.judge import criteria, gates, readings, storage_validity
 from seatrial.judge.advice import probed
 from seatrial.judge.measured import Step
 from seatrial.judge.readings import Reading
 from seatrial.judge.samples import Load
 from seatrial.plan.cluster import select
-from seatrial.plan.schema import Plan, Storage
+from seatrial.plan.schema import Plan, SoakGate, Storage
 from seatrial.plan.targets import Source
 
 _FABRICS = {"rdma", "tcp", "fc"}
@@ -44,11 +45,26 @@ class Case:
         return [it for it in runs if (it.phase, it.workload, it.level, it.turn.arm) == wanted]
 
     @property
+    def servers(self) -> int:
+        return readings.servers(self.plan, self.step.series.evidence.environment.nodes)
+
+    @property
     def engines(self) -> int:
-        engine, nodes = self.plan.engine, self.step.series.evidence.environment.nodes
+        engine = self.plan.engine
         assert engine is not None
-        hosts = len(select(engine.nodes, nodes)) if engine.on_each_node else 1
-        return len(engine.url) * max(hosts, 1)
+        return len(engine.url) * (self.servers if engine.on_each_node else 1)
+
+    def lags(self) -> list[str]:
+        """The gate's check of the client, made again: a gate keeps only the first that failed."""
+        step, found = self.step, GateVerdict(name="", kind="", verdict=None)
+        if step.judged.verdict == "invalid":
+            sheet = gates.sheet_for(self.plan, step.gate, step.arms[-1])
+            loads = step.series.loads(self.source, self.arm)
+            if isinstance(step.gate, SoakGate):
+                loads = [it for it in criteria.blocks(loads) if isinstance(it, Load)]
+            sheet.kept_up(self.source, loads, self.arm)
+            sheet.add_to(found)
+        return [it.detail for it in found.checks if not it.holds]
 
     def at_work(self, request_seconds: float, seconds: float) -> float:
         """How many engines had a request at once. Under a light load that is not all of them."""
@@ -105,15 +121,16 @@ class Case:
     def read_ceiling(self) -> float:
         """The best that probes read from each of its devices. They must all have been probed."""
         evidence, best = self.step.series.evidence, dict[str, float]()
-        # In a cluster, one node's figure is no ceiling for all of them.
-        wanted = (
-            r"total\.(.*\.)?read_bandwidth" if evidence.environment.nodes else ".*read_bandwidth"
-        )
+        assert self.plan.engine is not None
+        # In a cluster the reads are those of all the engine's nodes, and so must the ceiling be.
+        nodes = set(select(self.plan.engine.nodes, evidence.environment.nodes))
+        wanted = r"total\.(.*\.)?read_bandwidth" if nodes else ".*read_bandwidth"
         for storage in self.storage:
             device = self._devices.get(storage.path)
             speeds = [
                 (speed, min(probe.devices, default=probe.path))
                 for probe in probed.of_kind(evidence, "storage")
+                if probe.nodes == nodes
                 if (device.id in probe.devices if device else storage in probe.storage)
                 for name, speed in probe.values.items()
                 if re.fullmatch(wanted, name)
@@ -129,13 +146,13 @@ class Case:
         """Of the network, where the storage lies across one."""
         transports = {it.transport for it in self._devices.values()}
         remote = _FABRICS & (transports | {storage.transport for storage in self.storage})
-        return self._best("network", "bandwidth") * self.engines if remote else math.nan
+        return self._best("network", "bandwidth") * self.servers if remote else math.nan
 
     @property
     def copy_ceiling(self) -> float:
         """From host memory into all the cards at once. An emulated engine makes no such copy."""
         each = self._best("accelerator", "host_to_device") * self._best("accelerator", "devices")
-        return math.nan if self.runs[0].server.emulated else each * self.engines
+        return math.nan if self.runs[0].server.emulated else each * self.servers
 
     @property
     def _devices(self) -> dict[str, Device]:

@@ -36,8 +36,8 @@ def choose(cases: Sequence[Case]) -> Layout:
             ],
         )
     size = sum({it.source.name: cache.working_set(it) for it in reused}.values())
-    engines = max(it.engines for it in reused)
-    fits, shared = size <= engines * limits.local_capacity, engines > 1
+    servers = reused[0].servers
+    fits, shared = size <= servers * limits.local_capacity, servers > 1
     evidence: list[str] = [
         Phrase(
             "These workloads keep {size} of KV, and a server is taken to hold {room} of NVMe. "
@@ -45,15 +45,15 @@ def choose(cases: Sequence[Case]) -> Layout:
             size=show(size, Unit.BYTES),
             room=show(limits.local_capacity, Unit.BYTES),
         ),
-        Phrase("{count} engines serve, and one may need what another stored.", count=engines)
+        Phrase("{count} servers answer, and one may need what another stored.", count=servers)
         if shared
-        else Phrase("One engine serves, so nothing need be shared."),
+        else Phrase("One server answers, so nothing need be shared."),
     ]
-    evens = [it.token_bytes / it.pace for it in reused]
+    evens = [it.engines / servers * it.token_bytes / it.pace for it in reused]
     if known := all(even > 0 for even in evens):
         evidence.append(
             Phrase(
-                "Restoring beats recomputing above {even} an engine, and object storage is taken "
+                "Restoring beats recomputing above {even} a server, and object storage is taken "
                 "to give {object}.",
                 even=show(max(evens), Unit.BANDWIDTH),
                 object=show(limits.object_bandwidth, Unit.BANDWIDTH),
@@ -65,7 +65,7 @@ def choose(cases: Sequence[Case]) -> Layout:
         return Layout(
             kind="object", title=Phrase("Object storage is fast enough"), evidence=evidence
         )
-    if any(map(_moves, reused)):
+    if shared and any(map(_moves, reused)):
         evidence.append(
             Phrase("Conversations wake on another engine, where a local copy is no use.")
         )

@@ -29,13 +29,13 @@ def of(case: Case) -> Split:
     storage, transfer = served * busy("storage"), served * busy("copy")
     if busy("network") >= 0.9:  # The storage probe crossed that link too, and found its limit.
         storage, transfer = 0.0, transfer + served * busy("network")
-    own = totals["computed_tokens"] * case.pace / totals["ok"] if "compute" in ceilings else 0.0
+    own = totals["computed_tokens"] * case.pace / totals["ok"] if busy("compute") else 0.0
     compute, queue = _as_the_engine_says(case)
     if math.isnan(queue):
-        prefills = served * _prefilling(case, ceilings.get("compute"))
+        prefills = served * _prefilling(case, busy("compute"))
         compute = min(prefills, own)
         queue = prefills - compute
-        basis += _estimated(case)
+        basis += _estimated(case, beaten="compute" in ceilings and not own)
     else:
         # vLLM counts a request as queued while its KV loads.
         queue = max(queue - storage - transfer, 0)
@@ -60,7 +60,7 @@ def of(case: Case) -> Split:
         ttft=ttft,
         parts={"client": client, **parts, "unknown": max(served - known, 0.0)},
         basis=basis,
-        ceilings=list(ceilings.values()),
+        ceilings=[it for part, it in ceilings.items() if busy(part)],
     )
 
 
@@ -77,9 +77,8 @@ def _ceilings(case: Case, waiting: float) -> Iterator[tuple[str, Ceiling]]:
     yield "compute", Ceiling(Phrase("prefill"), computed, fastest, Unit.TOKEN_RATE)
 
 
-def _prefilling(case: Case, ceiling: Ceiling | None) -> float:
+def _prefilling(case: Case, share: float) -> float:
     """The share of the wait in which prefills ran. Idle cards were running none."""
-    share = min(ceiling.used / ceiling.most, 1) if ceiling else 0.0
     by_cards = case.busy * case.load.totals["active"] / case.load.totals["waiting"]
     return by_cards if by_cards < share else share
 
@@ -92,11 +91,16 @@ def _as_the_engine_says(case: Case) -> tuple[float, float]:
     return case.mean("engine.prefill_time") / timed, case.mean("engine.queue_time") / timed
 
 
-def _estimated(case: Case) -> Iterator[Phrase]:
+def _estimated(case: Case, *, beaten: bool) -> Iterator[Phrase]:
     if math.isnan(case.load.totals["computed_tokens"]):
         yield Phrase("The server does not count cached tokens, so compute cannot be told apart.")
     elif math.isnan(case.pace):
         yield Phrase("No prompt was streamed and computed whole, so compute cannot be told apart.")
+    elif beaten:
+        yield Phrase(
+            "Prompts were computed far faster together than the quickest was alone, so that was no "
+            "ceiling, and compute cannot be told apart."
+        )
     else:
         yield Phrase(
             "Compute is estimated from the quickest uncached prefill, at {rate}. "
@@ -121,7 +125,7 @@ def _of_storage(case: Case, ceiling: Ceiling | None) -> Iterator[Phrase]:
         )
     elif case.read_bytes:
         yield Phrase(
-            "To tell the storage's part, add a storage probe of {paths}.",
+            "To tell the storage's part, add a storage probe of {paths}, wherever the engine runs.",
             paths=", ".join(storage.path for storage in case.storage),
         )
     if (

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from seatrial.evidence.cost import Account, Row
-from seatrial.evidence.records import Evidence
+from seatrial.evidence.records import Evidence, Run
 from seatrial.evidence.verdict import EMULATED, TrialVerdict
 from seatrial.judge import measured, readings, samples
 from seatrial.judge.cost import gains
@@ -65,7 +65,7 @@ def qualify(evidence: Evidence, verdict: TrialVerdict) -> None:
 
 def _coverage(evidence: Evidence) -> Iterator[Phrase]:
     plan = evidence.plan
-    meters = readings.meters(plan.telemetry.power, evidence.environment.nodes)
+    meters = readings.meters(plan, evidence.environment.nodes)
     if "meter" in meters:
         yield Phrase(
             "Power is by a meter that covers: {covers}.", covers=plan.telemetry.power.covers
@@ -76,6 +76,11 @@ def _coverage(evidence: Evidence) -> Iterator[Phrase]:
         yield Phrase(
             'The platform\'s power is unknown: "telemetry.power" has no meter for all of it. '
             "The cards' own readings are only a part, and never stand in for it."
+        )
+    if any(readings.DOUBTED in readings.during(evidence, run) for run in evidence.of(Run)):
+        yield Phrase(
+            "In a run, the cards alone drew more than the meter read, so its power is unknown. "
+            "The meter must cover every server, and give watts."
         )
     if len(meters) > 1:
         yield Phrase("The meters overlap, so the highest stands and none is added to another.")
@@ -105,9 +110,14 @@ def _notes(evidence: Evidence, verdict: TrialVerdict, found: Account) -> Iterato
         yield Phrase('The cost of what is owned is unknown without "cost.electricity".')
     yield from _coverage(evidence)
     power = (it for row in found.rows for it in row.figures if it.metric == "power.mean")
-    metered = readings.meters(plan.telemetry.power, evidence.environment.nodes)
+    metered = readings.meters(plan, evidence.environment.nodes)
     if metered and any(it.value is None for it in power):
         yield POWER_NEEDED
+    if (found.gains or found.card_hours) and not cost.cards and gains.cards(evidence) > 0:
+        yield Phrase(
+            'The engine is taken to use all {count} cards found. If not, set "cost.cards".',
+            count=gains.cards(evidence),
+        )
     if found.gains:
         yield Phrase(
             "Cards are taken to add throughput in proportion to their number, and to be sold in "

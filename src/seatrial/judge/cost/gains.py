@@ -7,7 +7,7 @@ import numpy as np
 
 from seatrial.evidence.cost import Row
 from seatrial.evidence.records import Evidence
-from seatrial.judge import costing, samples, statistics
+from seatrial.judge import costing, readings, samples, statistics
 from seatrial.judge.cost.figures import figure, shown
 from seatrial.judge.measured import Step
 from seatrial.judge.samples import Load, Sample
@@ -26,9 +26,9 @@ _WAITS = {
 
 
 def cards(evidence: Evidence) -> float:
-    """The inventory is of one machine, so it speaks only for a lone engine."""
+    """The inventory is of one machine, so it speaks only for an engine that runs there."""
     plan, environment = evidence.plan, evidence.environment
-    alone = not environment.nodes and not (plan.engine and len(plan.engine.url) > 1)
+    alone = not environment.nodes and readings.is_here(plan)
     return plan.cost.cards or (alone and len(environment.host.accelerators or [])) or math.nan
 
 
@@ -82,7 +82,8 @@ def _summary(
         return Phrase('Arm "{arm}" showed no gain in throughput, so it replaces no cards.', arm=arm)
     if math.isnan(payback):
         return Phrase(
-            'To set arm "{arm}" beside more cards, give its prices, "cost.card" and "cost.cards".',
+            'To set arm "{arm}" beside more cards, its cost must be known, with "cost.card" and '
+            '"cost.cards".',
             arm=arm,
         )
     values = {
