@@ -78,8 +78,8 @@ def test_owned_hardware_with_measured_energy():
     assert {name: found.metrics[name] for name in expected} == approx(expected)
     assert (found.verdict, found.gates[0].results[0].change.value) == ("pass", approx(-0.25))
     assert found.cost.gains[0].summary == (
-        'Arm "disk" adds 6 CNY an hour. The same throughput from 8 more cards would add 28 CNY, '
-        "so it pays back in 338 days."
+        'Arm "disk" adds 6 CNY an hour. If all traffic is like this, the same throughput from 8 '
+        "more cards would add 28 CNY, so it pays back in 338 days."
     )
     assert "Power is by a meter that covers: the rack." in found.gates[0].caveats
 

@@ -100,13 +100,13 @@ def _summary(
         )
     if not payback:
         return Phrase(
-            'Arm "{arm}" adds {added} an hour, with nothing up front. The same throughput from '
-            "{count} more cards would add {instead}.",
+            'Arm "{arm}" adds {added} an hour, with nothing up front. If all traffic is like this, '
+            "the same throughput from {count} more cards would add {instead}.",
             **values,
         )
     return Phrase(
-        'Arm "{arm}" adds {added} an hour. The same throughput from {count} more cards '
-        "would add {instead}, so it pays back in {payback}.",
+        'Arm "{arm}" adds {added} an hour. If all traffic is like this, the same throughput from '
+        "{count} more cards would add {instead}, so it pays back in {payback}.",
         payback=shown(payback, Unit.SECONDS, None),
         **values,
     )
