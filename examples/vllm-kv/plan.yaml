@@ -26,7 +26,8 @@ arms:                            # each is tried against the last that passed
 
 workloads:
   # Just over a multiple of LMCache's 256 tokens, so that both caches restore the same ones.
-  restore: {kind: restore, conversations: 1, input_tokens: 1030, output_tokens: 4}
+  # Much shorter, and LMCache's fixed costs leave its gain too near the limit to call.
+  restore: {kind: restore, conversations: 1, input_tokens: 2054, output_tokens: 4}
 
 gates:
   - name: G3 benefit

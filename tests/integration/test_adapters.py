@@ -1,4 +1,6 @@
 import threading
+import time
+from contextlib import closing
 
 import pytest
 import torch
@@ -44,6 +46,25 @@ def test_a_chain_longer_than_the_staging_memory_comes_back_cold(mover):
     assert torch.equal(load(mover, [*keys, b"absent"]), data)
     assert saving.result() == 25
     assert mover.store.counters()["ram"]["read_bytes"] == 0
+
+
+def test_an_accelerators_windows_take_turns_at_one_lane_each_way(monkeypatch):
+    """The accelerator is emulated: its memory is the host's, and its streams do nothing."""
+
+    def slowly(blocks, rows):
+        time.sleep(0.002)
+        loaded[blocks] = rows
+        lanes.add(rows.data_ptr())
+
+    monkeypatch.setattr(device, "WINDOW_BYTES", 2 * SIZE)
+    monkeypatch.setattr(device, "_is_host", lambda _: False)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", torch.Tensor.clone)
+    keys, data = chain("a", 25)
+    loaded, lanes = torch.zeros_like(data), set()
+    with closing(device.Mover(Store("ram=1MB", SIZE), torch.device("cpu"))) as mover:
+        assert save(mover, keys, data).result() == mover.load(keys, slowly).result() == 25
+    assert torch.equal(loaded, data)
+    assert len(lanes) == 1
 
 
 def test_a_copy_that_fails_shortens_the_load_or_save_and_no_more(mover):
@@ -107,6 +128,15 @@ def test_a_prefix_is_restored_for_the_same_weights_and_no_others(tmp_path, monke
     for other in model, llama(rms_norm_eps=0.1), llama().bfloat16():
         with PrefixCache(other) as prefixes:
             assert prefixes.restore(TOKENS).get_seq_length() == 0
+
+
+def test_nothing_is_restored_from_the_first_image_on():
+    model, cache = llama(image_token_id=40), DynamicCache()
+    logits(model, TOKENS, cache)
+    with PrefixCache(model, "ram=1MB") as prefixes:
+        prefixes.save(TOKENS, cache)
+        prefixes.wait()
+        assert prefixes.restore(TOKENS).get_seq_length() == 32
 
 
 def test_what_could_be_restored_wrongly_is_refused():

@@ -73,17 +73,15 @@ def engine(request, new_disk_folder):
         yield url, folder, command
 
 
-@pytest.mark.parametrize("length", [64, 70])
-def test_a_restore_matches_recompute_even_in_another_process(engine, length):
+def test_a_restore_matches_recompute_even_in_another_process(engine):
     url, folder, command = engine
-    prompt = words(length, length)
-    cached, computed = ask(url, prompt)
-    assert cached == 0
+    computed = {length: ask(url, words(length, length)) for length in (64, 70)}
     assert post(url, "/reset_prefix_cache") == {"success": True}
     with serving(*command, cwd=folder) as (other, _):
-        cached, restored = ask(other, prompt)
-    assert length - 16 <= cached < length
-    assert restored == pytest.approx(computed, abs=1e-4)
+        for length, first in computed.items():
+            cached, restored = ask(other, words(length, length))
+            assert length - 16 <= cached < length
+            assert first == (0, pytest.approx(restored, abs=1e-4))
 
 
 def test_only_a_shared_prefix_with_the_same_salt_is_reused(engine):

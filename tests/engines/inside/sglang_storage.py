@@ -2,6 +2,7 @@
 
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -60,11 +61,12 @@ def host_pool(latent, layout):
 
 
 @contextmanager
-def attached(folder, *, latent=False, layout="page_first", rank=0, pool=None, **server):
+def attached(folder, *, latent=False, layout="page_first", rank=0, pool=None, given=(), **server):
     """As much of a cache controller as its page functions use."""
     config = HiCacheStorageConfig(
         rank, 2, 0, 1, 0, 1, latent, False, layout == "page_first", "name", extra_config=LOADER
     )
+    config = replace(config, **dict(given))
     with get_context().override_server_args(model_path=str(folder / "model"), **server):
         pool = pool or host_pool(latent, layout)
         backend = StorageBackendFactory.create_backend("dynamic", config, pool)
@@ -155,6 +157,19 @@ def test_nothing_is_found_after_a_clear(folder):
         save(controller)
         controller.storage_backend.clear()
         assert not controller.storage_backend.exists(KEYS[0])
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"tp_lcm_size": 4, "should_split_heads": True}, "tp_lcm_size"),
+        ({"dcp_size": 2, "logical_page_size": 2 * PAGE, "is_mla_model": True}, "context parallel"),
+        ({"unified_suffixes": ["L0"]}, "key-scheme"),
+    ],
+)
+def test_pages_that_are_split_are_refused(folder, given, message):
+    with pytest.raises(BadInput, match=message), attached(folder, given=given):
+        pass
 
 
 def test_other_kinds_of_cache_are_refused(folder):

@@ -40,7 +40,7 @@ from vllm.v1.worker.utils import allocate_kv_cache  # noqa: E402
 
 from seatrial.errors import BadInput  # noqa: E402
 from seatrial.kv.adapters import device, identity  # noqa: E402
-from seatrial.kv.adapters.vllm import SeatrialConnector  # noqa: E402
+from seatrial.kv.adapters.vllm import SeatrialConnector, model, worker  # noqa: E402
 
 BLOCK, BLOCKS, LAYERS = 32, 40, ["layers.0.attn", "layers.1.attn"]
 SHAPE = {"block_size": BLOCK, "num_kv_heads": 2, "head_size": 32, "dtype": torch.float32}
@@ -165,9 +165,9 @@ class Engine:
             ModelRunnerOutput(
                 **batch,
                 sampled_token_ids=sampled,
-                kv_connector_output=self.transfer(worker, plan),
+                kv_connector_output=self.transfer(each, plan),
             )
-            for worker in self.workers
+            for each in self.workers
         ]
         self.in_flight.append((plan, self.aggregator.aggregate(outputs)))
         if len(self.in_flight) == self.depth:
@@ -180,14 +180,14 @@ class Engine:
                 if output.prefill_stats:
                     self.seen["cached"] += output.prefill_stats.num_external_cached_tokens
 
-    def transfer(self, worker, plan):
-        worker.bind_connector_metadata(pickle.loads(pickle.dumps(plan.kv_connector_metadata)))
-        worker.start_load_kv(None)
-        worker.wait_for_save()
+    def transfer(self, rank, plan):
+        rank.bind_connector_metadata(pickle.loads(pickle.dumps(plan.kv_connector_metadata)))
+        rank.start_load_kv(None)
+        rank.wait_for_save()
         output = KVConnectorOutput(
-            finished_recving=worker.get_transfer_results(plan.finished_req_ids).finished_recving,
-            invalid_block_ids=worker.get_block_ids_with_load_errors(),
-            kv_connector_worker_meta=worker.build_connector_worker_meta(),
+            finished_recving=rank.get_transfer_results(plan.finished_req_ids).finished_recving,
+            invalid_block_ids=rank.get_block_ids_with_load_errors(),
+            kv_connector_worker_meta=rank.build_connector_worker_meta(),
         )
         self.seen["failed loads"] += bool(output.invalid_block_ids)
         return output
@@ -267,15 +267,18 @@ def test_every_method_of_ours_overrides_one_of_vllms():
 def test_slow_copies_preemption_aborts_and_damage_never_give_wrong_kv(
     folder, monkeypatch, seed, setup
 ):
-    rng, fast = random.Random(seed), device._Window._side_stream
+    rng, fast = random.Random(seed), device._Lane.after
 
-    def slow(window, ready):
+    def slow(lane, ready):
         time.sleep(random.random() * 0.02)
-        return fast(window, ready)
+        return fast(lane, ready)
 
-    monkeypatch.setattr(device._Window, "_side_stream", slow)
+    monkeypatch.setattr(device._Lane, "after", slow)
     texts = [rng.choices(range(1000), k=300) for _ in range(12)]
+    if seed == 3:  # As where layers differ.
+        monkeypatch.setattr(worker, "_stacked", list)
     with Engine(folder, **setup) as engine:
+        assert len(engine.workers[0]._worker._pages) == (2 if seed == 3 else 1)
         for _ in range(1500):
             live = [it for it in engine.scheduler.requests.values() if not it.is_finished()]
             if len(live) < 8 and rng.random() < 0.3:
@@ -307,6 +310,24 @@ def test_an_answer_is_saved_for_the_next_turn(folder):
     with Engine(folder) as engine:
         engine.ask(answer=70)
         assert engine.ask([*range(100), *[7] * 70, 1, 2, 3]) == 160
+
+
+@pytest.mark.parametrize(("ahead", "restored"), [(1, [96, 32, 64]), (6, [64, 32, 32])])
+def test_a_drafters_blocks_need_the_tokens_after_them_too(folder, monkeypatch, ahead, restored):
+    monkeypatch.setattr(vllm.config.VllmConfig, "num_prefill_lookahead_tokens", ahead)
+    with Engine(folder) as engine:
+        engine.ask(answer=1)
+        others = [range(120), [*range(64), *[9] * 20], [*range(65), *[9] * 20]]
+        assert [engine.ask(tokens) for tokens in others] == restored
+
+
+def test_only_layers_that_are_alike_and_evenly_spaced_are_stacked():
+    layers = torch.arange(4 * 5 * 6).view(4, 5, 6)
+    (stack,) = worker._stacked(list(layers[::2]))
+    assert torch.equal(stack, layers[::2].movedim(0, 1))
+    a, b, c, d = layers
+    for pages in [a, b, d], [c, b, a], [a, b[:, :3]], [a, layers.clone()[1]]:
+        assert worker._stacked(pages) is pages
 
 
 def test_a_block_that_is_listed_but_never_loads_is_tried_once(folder, monkeypatch):
@@ -366,6 +387,8 @@ def test_keys_cover_the_engine(folder):
         {"max_model_len": 400},
         {"hf_overrides": {"rms_norm_eps": 0.1}},
         {"load_format": "dummy"},
+        {"load_format": "modelexpress"},
+        {"code_revision": "other"},
     ]
     assert [restored(**setup) for setup in others] == [0] * len(others)
     (folder / "model/model.safetensors").write_bytes(b"two")
@@ -411,6 +434,19 @@ def test_keys_cover_the_request(folder):
 def test_what_cannot_be_restored_is_refused_at_start(folder, setup, message):
     with pytest.raises(BadInput, match=message):
         Engine(folder, **setup)
+
+
+def test_context_parallelism_and_several_kinds_of_cache_are_refused(folder):
+    with Engine(folder) as engine:
+        config, caches = engine.scheduler.vllm_config, engine.scheduler.kv_cache_config
+    for kind in "decode", "prefill":
+        split = copy.deepcopy(config)
+        setattr(split.parallel_config, f"{kind}_context_parallel_size", 2)
+        with pytest.raises(BadInput, match="Context parallelism"):
+            model.check(split, caches)
+    caches.kv_cache_groups *= 2
+    with pytest.raises(BadInput, match="2 kinds of cache"):
+        model.check(config, caches)
 
 
 def test_a_cache_that_is_not_whole_pages_is_refused(folder):

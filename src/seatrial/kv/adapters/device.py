@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from queue import PriorityQueue, SimpleQueue
 from threading import Lock
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 
@@ -28,43 +28,66 @@ _PATIENCE = {"high": 400e6, "normal": 100e6, "low": 25e6}
 _log = logging.getLogger(__name__)
 
 
-class _Window:
-    """Staging memory, pinned for an accelerator, and a side stream to copy it on."""
+class _Lane:
+    """Rows on the device and a side stream, which windows take turns at.
 
-    def __init__(self, blocks: int, size: int, device: torch.device) -> None:
-        stride, self._device = directio.aligned(size), device
-        host = torch.frombuffer(directio.allocate(blocks * stride), dtype=torch.uint8).zero_()
-        host = host if device.type == "cpu" else host.pin_memory()
-        self.buffers = [row[:size].data for row in host.view(blocks, stride).numpy()]
-        self._host, self._size = host.view(blocks, stride), size
-        self._rows = self._host.to(device)  # On a CPU, the same memory: copies to it are skipped.
-        self._torch = torch.get_device_module(device)
-        self._stream = self._torch.Stream(device)
+    vLLM gives its cache all the memory that it finds free, so we must take little.
+    """
 
-    def upload(self, blocks: slice, place: Copy, ready: Any) -> None:
-        count = blocks.stop - blocks.start
-        with self._side_stream(ready):
-            self._rows[:count].copy_(self._host[:count], non_blocking=True)
-            place(blocks, self._rows[:count, : self._size])
-
-    def download(self, blocks: slice, take: Copy, ready: Any) -> None:
-        count = blocks.stop - blocks.start
-        with self._side_stream(ready):
-            take(blocks, self._rows[:count, : self._size])
-            self._host[:count].copy_(self._rows[:count], non_blocking=True)
+    def __init__(self, host: torch.Tensor, device: torch.device) -> None:
+        self.rows = host if _is_host(device) else torch.empty_like(host, device=device)
+        self._device, self._torch = device, torch.get_device_module(device)
+        self._stream, self._turn = self._torch.Stream(device), Lock()
 
     @contextmanager
-    def _side_stream(self, ready: Any) -> Iterator[None]:
-        """Starts after the event `ready`, and has finished on leaving."""
+    def after(self, ready: Any) -> Iterator[None]:
+        """Work starts after the event `ready`, and has finished on leaving."""
         self._torch.set_device(self._device)
-        with self._torch.stream(self._stream), torch.inference_mode():
-            ready.wait(self._stream)
-            try:
-                yield
-            finally:
-                done = self._torch.Event()
-                done.record(self._stream)
-                done.synchronize()
+        ready.synchronize()  # On the stream, this wait would hold up every other window.
+        done = self._torch.Event()
+        try:
+            with self._turn, self._torch.stream(self._stream), torch.inference_mode():
+                try:
+                    yield
+                finally:
+                    done.record(self._stream)
+        finally:
+            done.synchronize()
+
+
+class _Window(NamedTuple):
+    """Staging memory on the host. On a CPU it is the lane's too, and torch skips that copy."""
+
+    host: torch.Tensor
+    buffers: list[memoryview]
+    lane: _Lane
+
+    def upload(self, blocks: slice, place: Copy, ready: Any) -> None:
+        rows = self.lane.rows[: blocks.stop - blocks.start]
+        with self.lane.after(ready):
+            rows.copy_(self.host[: len(rows)], non_blocking=True)
+            place(blocks, rows[:, : len(self.buffers[0])])
+
+    def download(self, blocks: slice, take: Copy, ready: Any) -> None:
+        rows = self.lane.rows[: blocks.stop - blocks.start]
+        with self.lane.after(ready):
+            take(blocks, rows[:, : len(self.buffers[0])])
+            self.host[: len(rows)].copy_(rows, non_blocking=True)
+
+
+def _windows(count: int, blocks: int, size: int, device: torch.device) -> list[_Window]:
+    windows: list[_Window] = []
+    for _ in range(count):
+        memory = directio.allocate(blocks * directio.aligned(size))
+        host = torch.frombuffer(memory, dtype=torch.uint8).zero_().view(blocks, -1)
+        host = host if _is_host(device) else host.pin_memory()
+        lane = windows[0].lane if windows and not _is_host(device) else _Lane(host, device)
+        windows.append(_Window(host, [row[:size].data for row in host.numpy()], lane))
+    return windows
+
+
+def _is_host(device: torch.device) -> bool:
+    return device.type == "cpu"
 
 
 @dataclass
@@ -88,9 +111,9 @@ class Mover:
         self._step = max(1, WINDOW_BYTES // store.block_size)
         shape = self._step, store.block_size, device
         self._free: SimpleQueue[_Window] = SimpleQueue()
-        for _ in range(_LOAD_WINDOWS):
-            self._free.put(_Window(*shape))
-        self._ring = [_Window(*shape) for _ in range(_SAVE_WINDOWS)]
+        for window in _windows(_LOAD_WINDOWS, *shape):
+            self._free.put(window)
+        self._ring = _windows(_SAVE_WINDOWS, *shape)
         self._waiting: PriorityQueue[tuple[float, int, int, _Load]] = PriorityQueue()
         self._loaders = ThreadPoolExecutor(_LOAD_WINDOWS, "seatrial-load")
         self._saver = ThreadPoolExecutor(1, "seatrial-save")
@@ -125,7 +148,7 @@ class Mover:
             if size and (not self._unsaved or self._unsaved + size <= self._backlog):
                 self._unsaved += size
                 return self._saver.submit(self._save, keys, take, parent, self._ready(), size)
-        self.store._counters.add("shed_blocks", len(keys) - held)
+        self.store.count_shed(len(keys) - held)
         unchanged: Future[int] = Future()
         unchanged.set_result(held)
         return unchanged

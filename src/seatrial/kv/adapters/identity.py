@@ -15,6 +15,9 @@ from xxhash import xxh3_128
 from seatrial.kv.keys import scope_key
 
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
+_FILE_LOADERS = {"auto", "hf", "pt", "safetensors", "npcache", "mistral", "gguf", "bitsandbytes"}
+_FILE_LOADERS |= {"fastsafetensors", "instanttensor", "runai_streamer", "layered"}
+_FILE_LOADERS |= {"sharded_state", "runai_streamer_sharded"}
 _log = logging.getLogger(__name__)
 
 
@@ -48,6 +51,13 @@ def fingerprint(source: str, revision: str | None = None, marker: str = "config.
     if any(stat.st_ctime > _process_start() for stat in stats):
         return mark + unshared(source, "changed after this process started")
     return mark
+
+
+def loader(source: str, load_format: str) -> str | None:
+    """Loaders such as "dummy" and "tensorizer" give weights other than the model's files."""
+    if load_format in _FILE_LOADERS:
+        return None
+    return unshared(source, f'is loaded by "{load_format}", perhaps not from its own files')
 
 
 @cache

@@ -12,7 +12,7 @@ from sglang.srt.runtime_context import get_lora, get_model, get_parallel, get_se
 from seatrial.errors import BadInput
 from seatrial.kv import Store, adapters
 from seatrial.kv.adapters.device import Mover
-from seatrial.kv.adapters.identity import fingerprint, unshared
+from seatrial.kv.adapters.identity import fingerprint, loader
 from seatrial.kv.keys import scope_key
 
 _POOLS = "MHATokenToKVPoolHost", "MLATokenToKVPoolHost"
@@ -26,6 +26,10 @@ class SeatrialStorage(HiCacheStorage):  # type: ignore[misc]
         self._tiers = adapters.tiers((config.extra_config or {}).get("tiers"))
         if config.should_split_heads:
             raise BadInput('Seatrial stores each rank\'s pages whole. Leave out "tp_lcm_size".')
+        if config.dcp_size > 1:
+            raise BadInput("Seatrial cannot restore pages that decode context parallelism splits.")
+        if config.unified_suffixes or config.unified_pool_plans:
+            raise BadInput("Seatrial has keys of its own. Leave out --hicache-storage-key-scheme.")
 
     def register_mem_pool_host(self, mem_pool_host: Any) -> None:
         self.mem_pool_host = pool = mem_pool_host
@@ -134,7 +138,7 @@ def _scope(config: Any, pool: Any) -> bytes:
         sglang.__version__,
         fingerprint(model.model_path, model.revision),
         draft and fingerprint(draft, spec.speculative_draft_model_revision),
-        unshared(model.model_path, "has random weights") if model.load_format == "dummy" else None,
+        loader(model.model_path, model.load_format),
         *(
             fingerprint(it.lora_path, None, "adapter_config.json")
             for it in get_lora().lora_paths or ()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Self
 
 import torch
@@ -15,6 +16,7 @@ from seatrial.kv import Store, adapters, prefix_keys
 from seatrial.kv.adapters.device import Mover
 
 BLOCK_TOKENS = 16
+_MEDIA = [f"{kind}_token_{end}" for kind in ("image", "video", "audio") for end in ("id", "index")]
 
 
 class PrefixCache:
@@ -38,13 +40,14 @@ class PrefixCache:
         self._shape = (len(parts), heads, BLOCK_TOKENS, width)
         self._dtype, self._device = parts[0].dtype, parts[0].device
         self._scope = _identity(model), str(self._dtype), str(self._shape)
+        self._media = {getattr(model.config, name, None) for name in _MEDIA}
         self.bytes_per_token = len(parts) * heads * width * self._dtype.itemsize
         self.store = Store(adapters.tiers(tiers), block_size=BLOCK_TOKENS * self.bytes_per_token)
         self._mover = Mover(self.store, self._device)
 
     def restore(self, tokens: Sequence[int], salt: str | None = None) -> DynamicCache:
         """The longest stored prefix. The last token is always left, to compute logits from."""
-        keys = prefix_keys(tokens, BLOCK_TOKENS, *self._scope, salt)
+        keys = self._keys(tokens, salt)
         held, (parts, heads, _, width) = self.store.lookup(keys), self._shape
         shape = parts, heads, held, BLOCK_TOKENS, width
         restored = torch.empty(shape, dtype=self._dtype, device=self._device)
@@ -61,7 +64,7 @@ class PrefixCache:
 
     def save(self, tokens: Sequence[int], cache: DynamicCache, salt: str | None = None) -> None:
         """Copies the blocks that are new, and writes them in the background or sheds them."""
-        keys = prefix_keys(tokens[: cache.get_seq_length()], BLOCK_TOKENS, *self._scope, salt)
+        keys = self._keys(tokens[: cache.get_seq_length()], salt)
         held, parts = self.store.lookup(keys), _parts(cache)
         if held == len(keys):
             return
@@ -88,6 +91,11 @@ class PrefixCache:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _keys(self, tokens: Sequence[int], salt: str | None) -> list[bytes]:
+        """They stop at an image or a sound, since every one has the same tokens."""
+        text = list(takewhile(lambda token: int(token) not in self._media, tokens))
+        return prefix_keys(text, BLOCK_TOKENS, *self._scope, salt)
 
     def _blocks(self, rows: torch.Tensor) -> torch.Tensor:
         return torch.unflatten(rows.view(self._dtype), 1, self._shape)

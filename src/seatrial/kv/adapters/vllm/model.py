@@ -11,12 +11,13 @@ from vllm.distributed.kv_transfer.kv_connector.utils import get_current_attn_bac
 from vllm.platforms import current_platform
 
 from seatrial.errors import BadInput
-from seatrial.kv.adapters.identity import fingerprint, unshared
+from seatrial.kv.adapters.identity import fingerprint, loader
 from seatrial.kv.keys import scope_key
 
 _WHOLE_PREFIX = {"FullAttentionSpec", "MLAAttentionSpec", "AttentionSpec", "FullAttentionManager"}
 _PARTIAL = "sliding_window", "attention_chunk_size", "non_causal"
 _MODEL_SETTINGS = ["dtype", "quantization", "quantization_config", "model_impl", "runner_type"]
+_MODEL_SETTINGS += ["code_revision", "model_class_overrides"]
 _MODEL_SETTINGS += ["max_model_len", "multimodal_config"]  # Some RoPE scales by the first.
 
 
@@ -70,9 +71,8 @@ def scope(config: Any, pages: dict[str, torch.Tensor]) -> bytes:
         vllm.__version__,
         _weights(model),
         _weights(drafter) if drafter else None,
-        unshared(model.model, "has random weights")
-        if config.load_config.load_format == "dummy"
-        else None,
+        draft and f"{draft.method} {config.num_prefill_lookahead_tokens}",
+        loader(model.model, config.load_config.load_format),
         *(repr(getattr(model, name)) for name in _MODEL_SETTINGS),
         repr((cache.cache_dtype, cache.kv_cache_dtype_skip_layers, cache.kv_cache_layout)),
         repr((config.attention_config, config.lora_config)),

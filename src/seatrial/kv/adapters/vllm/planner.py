@@ -40,6 +40,7 @@ class Planner:
         self._manager, self.holdings = manager, holdings
         self._block_tokens: int = config.cache_config.block_size
         self._hashes_a_block = self._block_tokens // (caches.hash_block_size or self._block_tokens)
+        self._lookahead: int = config.num_prefill_lookahead_tokens
         self._workers: int = config.parallel_config.world_size
         self._requests: dict[str, _Progress] = {}
         self._arrived: set[str] = set()
@@ -147,7 +148,8 @@ class Planner:
 
     def _save(self, progress: _Progress) -> None:
         request = progress.request
-        names = self._names(progress, _computed(request))
+        # A drafter that reads several tokens ahead has guessed them, and will write those again.
+        names = self._names(progress, max(0, _computed(request) - max(0, self._lookahead - 1)))
         if len(names) <= progress.saved or progress.stale:
             return
         progress.saved = len(names)
@@ -159,12 +161,18 @@ class Planner:
         self._orders.saves[number] = Chain(names, [block.block_id for block in blocks])
 
     def _names(self, progress: _Progress, tokens: int) -> list[bytes]:
-        """vLLM's hashes cover tokens, images, embeddings, adapter and salt to a block's end."""
+        """vLLM's hashes cover tokens, images, embeddings, adapter and salt to a block's end.
+
+        The KV of an EAGLE or MTP drafter depends on the tokens just after that too.
+        """
+        request, size, ahead = progress.request, self._block_tokens, self._lookahead
         step, scope = self._hashes_a_block, self._epoch + progress.scope
-        hashes = progress.request.block_hashes[
-            step - 1 : tokens // self._block_tokens * step : step
-        ]
-        return [scope + each for each in hashes]
+        count = max(0, min(tokens, request.num_tokens - ahead)) // size
+        names = [scope + each for each in request.block_hashes[step - 1 : count * step : step]]
+        for n in range(len(names) if ahead else 0):
+            end = (n + 1) * size
+            names[n] += str(list(request.all_token_ids[end : end + ahead])).encode()
+        return names
 
 
 def _computed(request: Any) -> int:

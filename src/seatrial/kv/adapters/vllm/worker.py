@@ -25,7 +25,7 @@ class Worker:
         ranks: int,
     ) -> None:
         pages = _pages(caches, tensors)
-        self._pages = list(pages.values())
+        self._pages = _stacked(list(pages.values()))
         self._sizes = [page[0].nbytes for page in self._pages]
         self.shard = Shard(model.scope(config, pages), sum(self._sizes))
         store = Store(tiers, block_size=self.shard.block_size, ranks=ranks)
@@ -76,6 +76,21 @@ class Worker:
 
 def _take_finished(jobs: dict[_Key, Future[int]]) -> dict[_Key, int]:
     return {key: jobs.pop(key).result() for key in list(jobs) if jobs[key].done()}
+
+
+def _stacked(pages: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Layers that are alike and evenly spaced, as most are, as one [block, layer, ...].
+
+    A kernel for each layer of each window would vie with the model for the interpreter.
+    """
+    first, last = pages[0], pages[-1]
+    start = int(first.storage_offset())
+    step = (int(last.storage_offset()) - start) // max(1, len(pages) - 1)
+    kinds = {(page.untyped_storage().data_ptr(), page.shape, page.stride()) for page in pages}
+    even = all(page.storage_offset() == start + n * step for n, page in enumerate(pages))
+    if len(kinds) > 1 or step <= 0 or not even:
+        return pages
+    return [first.as_strided((len(pages), *first.shape), (step, *first.stride())).movedim(0, 1)]
 
 
 def _pages(caches: Any, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
