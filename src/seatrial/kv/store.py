@@ -131,6 +131,10 @@ class Store:
         blocks = list(map(Block, *self._checked(keys, buffers)))
         return self._backlog.put(blocks, None if parent is None else _digest(parent), shed)
 
+    def count_shed(self, blocks: int) -> None:
+        """For a caller with a queue of its own, which dropped blocks before `put`."""
+        self._counters.add("shed_blocks", blocks)
+
     def flush(self) -> None:
         """Makes every earlier put durable. Raises OSError if a tier failed to write one."""
         self._backlog.await_earlier()
