@@ -55,6 +55,11 @@ def test_storage_without_fio_gives_every_metric_from_physical_reads(place):
     assert [path.name for path in place.path.iterdir()] == ["tiny.json"]
 
 
+def test_storage_takes_the_built_in_model(place):
+    with pytest.raises(BadInput, match="A block of 9000 tokens is 1,179,648,000 bytes"):
+        probes.check(settings("storage", model="example-8b", block_tokens=9000), place)
+
+
 def test_reads_that_fio_only_claims_are_not_physical(place):
     claim = {
         "jobs": [

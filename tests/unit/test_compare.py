@@ -45,8 +45,9 @@ def test_one_table_however_it_is_saved(judge, text):
             "invalid",
         ),
         ("arm,ttft.p50,error_rate\n" + "old,1,0\nnew,0.5,5%\n" * 3, "fail"),
+        ("arm,ttft.p50 (秒),error_rate\uff08%\uff09\n" + "old,1,0\nnew,0.5,5\n" * 3, "fail"),
     ],
-    ids=["one run an arm", "unpaired", "a blank", "baseline failing", "candidate failing"],
+    ids=["one run an arm", "unpaired", "a blank", "baseline fails", "candidate fails", "Chinese"],
 )
 def test_what_does_not_pass(judge, text, verdict):
     assert judge(text).verdict == verdict
@@ -75,6 +76,7 @@ def test_a_third_arm_shows_the_total(judge):
         ("a,b\n1,2", 'a header with a column "arm"'),
         ('{"hello": 1}', "is not a result of"),
         ('{"aiperf_version": 1}', "not laid out as"),
+        ('{"metrics": {"throughput": 1' + "0" * 400 + "}}", "not laid out as"),
         ('{"metrics": {}, "verdict": "invalid"}', "was invalid"),
     ],
     ids=lambda value: value[-18:],
@@ -91,6 +93,24 @@ def vllm(path, ttft, failed=0, **more):
     summary |= {"total_input_tokens": 9000, "total_output_tokens": 900} | more
     path.write_text(json.dumps(summary | {"median_ttft_ms": ttft, "p99_ttft_ms": ttft}))
     return str(path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"ttfts": [-0.5]}, "ttft cannot be -0.5 s"),
+        ({"itls": [[0.25, -0.5]]}, "itl cannot be -0.5 s"),
+        ({"ttfts": [1e300]}, "ttft cannot be 1e"),
+        ({"duration": 0}, "cannot have lasted 0 s"),
+        ({"output_lens": [10**30]}, "not laid out as"),
+        ({"max_concurrency": 10**400}, "not laid out as"),
+    ],
+)
+def test_impossible_records_are_refused(tmp_path, change, message):
+    detail = {"ttfts": [1], "itls": [[1]], "input_lens": [5], "output_lens": [2], "errors": [""]}
+    files = [vllm(tmp_path / "a", 1, **detail), vllm(tmp_path / "b", 1, **detail | change)]
+    with pytest.raises(BadInput, match=message):
+        compare(files, QUARTER, [])
 
 
 def test_files_group_by_folder_and_failures_reach_the_tail(tmp_path):

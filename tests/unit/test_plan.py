@@ -1,3 +1,4 @@
+import json
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -92,8 +93,18 @@ def test_a_file_saved_on_windows(read, encoding):
 
 
 def test_extra_body_fields_keep_their_types(read):
-    plan = read(PLAN.replace("output_tokens: 4", "output_tokens: 4, body: {k: 5, s: '5', x: null}"))
-    assert plan.workloads["restore"].body == {"k": 5, "s": "5", "x": None}
+    body = "{k: 5, s: '5', x: null, on: True, p: 1e-3, bias: {7: -010}, t: [1:30, 2024-13-45, =]}"
+    plan = read(PLAN.replace("output_tokens: 4", f"output_tokens: 4, body: {body}"))
+    assert json.dumps(plan.workloads["restore"].body) == (
+        '{"k": 5, "s": "5", "x": null, "on": true, "p": 0.001, "bias": {"7": -10}, '
+        '"t": ["1:30", "2024-13-45", "="]}'
+    )
+
+
+def test_an_unknown_role_of_a_column(tmp_path):
+    trace = {"kind": "trace", "file": "t.csv", "columns": {"inptu": "isl"}}
+    with pytest.raises(BadInput, match=r'"inptu" is no role of a column\. Did you mean "input"'):
+        reader.read(plans.write(tmp_path, plans.plan(workloads={"chat": trace})))
 
 
 @pytest.mark.parametrize(
@@ -209,6 +220,9 @@ def test_shipped_plans_have_all_four_gates(path):
         ("  tuned:", "  tun.ed:", '15: the name "tun.ed" may have only'),
         ("http://127", "127", '4: "127.0.0.1:8000" is not an HTTP address'),
         ("http://127", "http://me:pw@127", "4: the URL must not carry a login"),
+        ("256GB", r'"\ud800"', r"14: a \u escape here is half"),
+        ("256GB", r'"\Uffffffff"', r" a \U escape names no character"),
+        ("some/model", "~models/a", '2: "~models" is no user\'s home. Did you mean "~/models/a"?'),
         ("  start", "\tstart", "5: while scanning"),
         ("./serve.sh", "!!python/name:os.system x: y", "5: "),
         ("mount /mnt/array\n    rev", "! mountpoint /mnt\n    rev", '11: YAML reads a leading "!"'),

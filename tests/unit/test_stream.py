@@ -38,6 +38,11 @@ def test_latency_runs_to_the_finish_even_if_the_last_tokens_have_no_text():
     assert read(HEAD, *map(chunk, [event("a"), event(""), event("", "length")]), END).latency == 4
 
 
+@pytest.mark.parametrize("odd", [event("b").replace(b"[", b"[\n"), event("b", object="error")])
+def test_the_short_cut_takes_no_event_that_the_parser_refuses(odd):
+    assert read(HEAD, *map(chunk, [event("a"), odd, event("c", "stop")]), END).error
+
+
 @given(st.lists(st.sampled_from(["a", "é", "", "usage", "error", "two", "half"]), max_size=8))
 def test_the_short_cut_gives_what_the_parser_gives(kinds):
     special = {"usage": [USAGE], "error": [event("a", error="x")], "two": [event("a") + event("b")]}

@@ -1,6 +1,7 @@
 """Reads a plan file, and remembers the line that each part came from."""
 
 import hashlib
+import pwd
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from seatrial.plan.workloads import Trace
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_VALUES = 50_000  # Counted after aliases are expanded.
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:_\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d\d?)?")
 
 
 @dataclass(frozen=True)
@@ -88,14 +90,13 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
             raise fault(node, f"a plan may nest {MAX_DEPTH} deep and hold {MAX_VALUES} values.")
         if isinstance(node, yaml.SequenceNode):
             return [value(item, (*location, n)) for n, item in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode) and (len(location), location[-1:]) == (3, ("body",)):
-            value(node, (*location, "<<"))  # For its limits. What goes to a server keeps its types.
-            return yaml.safe_load(yaml.serialize(node))
         if isinstance(node, yaml.MappingNode):
             return {
                 key: value(item, (*location, key)) for key, item in pairs(node, location).items()
             }
-        return None if node.tag.endswith(":null") else node.value
+        if node.tag.endswith(":null"):
+            return None
+        return _for_a_server(node) if location[:3:2] == ("workloads", "body") else node.value
 
     def pairs(node: yaml.Node, location: Location, depth: int = 0) -> dict[str, yaml.Node]:
         if not isinstance(node, yaml.MappingNode) or depth > MAX_DEPTH:
@@ -113,7 +114,7 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
 
     try:
         root = yaml.compose(text, yaml.SafeLoader)
-        tags = [token for token in yaml.scan(text) if isinstance(token, yaml.TagToken)]
+        tokens = list(yaml.scan(text))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, [error.context, error.problem]))
@@ -123,11 +124,37 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
         raise BadInput(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise BadInput(f"{path}: a plan may nest {MAX_DEPTH} deep.") from None
-    if tags:  # Left alone, "check: ! mountpoint /mnt" would lose its "!".
-        raise fault(tags[0], 'YAML reads a leading "!" as a tag. Put the value in quotes.')
+    except (ValueError, OverflowError):  # From an escape such as "C:\Uffffffff".
+        raise BadInput(f"{path}: a \\U escape names no character. Use single quotes.") from None
+    for token in tokens:
+        if cause := _mistake(token):
+            raise fault(token, cause)
     if not isinstance(root, yaml.MappingNode):
         raise BadInput(f'{path}:1: a plan is a YAML mapping with at least "name" and "gates".')
     return value(root, ()), lines
+
+
+def _mistake(token: yaml.Token) -> str | None:
+    if isinstance(token, yaml.TagToken):  # "check: ! mountpoint /mnt" would lose its "!".
+        return 'YAML reads a leading "!" as a tag. Put the value in quotes.'
+    text = token.value if isinstance(token, yaml.ScalarToken) else ""
+    if re.search("[\ud800-\udfff]", text):
+        return "a \\u escape here is half of a character. Type the character itself."
+    if home := re.match(r"~([^\W\d][^/\0]*)", text):
+        try:
+            pwd.getpwnam(home[1])
+        except KeyError:
+            return f'"{home[0]}" is no user\'s home. Did you mean "~/{text[1:]}"?'
+    return None
+
+
+def _for_a_server(node: Any) -> object:
+    """No schema says what a body holds. To YAML itself, 1e-3 is text, 010 is 8 and 1:30 is 90."""
+    if node.tag.endswith(":bool"):
+        return yaml.SafeLoader.bool_values[node.value.lower()]
+    if node.style or len(node.value) > 40 or not _NUMBER.fullmatch(node.value):
+        return node.value
+    return float(node.value) if re.search("[.eE]", node.value) else int(node.value)
 
 
 def _explain(errors: list[ErrorDetails], lines: dict[Location, int]) -> Iterator[Problem]:

@@ -2,11 +2,11 @@
 
 import json
 import re
-from typing import Annotated, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, ModelWrapValidatorHandler, model_validator
 
-from seatrial.errors import BadInput
+from seatrial.errors import BadInput, suggestion
 from seatrial.plan.lengths import Length, spread
 from seatrial.plan.values import (
     Concurrency,
@@ -28,6 +28,7 @@ from seatrial.plan.values import (
 MAX_REQUESTS = 100_000_000
 _Requests = Annotated[int, Field(gt=0, le=MAX_REQUESTS)]
 _Factor = Annotated[float, Field(ge=1e-3, le=1e6)]
+_Role = Literal["time", "input", "output", "hashes"]
 _OWN_FIELDS = {"model", "prompt", "messages", "stream", "max_tokens", "max_completion_tokens", "n"}
 
 
@@ -179,13 +180,23 @@ class Trace(_Workload):
     speed: Annotated[list[_Factor], OneOrMany] = []
     time_unit: Annotated[Literal["s", "ms", "us", "ns"] | None, Lower] = None
     block_tokens: Tokens | None = None
-    columns: dict[Literal["time", "input", "output", "hashes"], Text] = {}
+    columns: dict[_Role, Text] = {}
     stream: bool = True
     fresh: bool = True
 
     @property
     def levels(self) -> list[Level]:
         return super().levels or [Level("x", each) for each in self.speed or [1]]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _known_roles(cls, given: Any, read: ModelWrapValidatorHandler[Self]) -> Self:
+        """Not on the field, whose name is not that of its option, --column."""
+        if isinstance(given, dict) and isinstance(given.get("columns"), dict):
+            for role in given["columns"]:
+                if role not in (roles := get_args(_Role)):
+                    raise BadInput(f'"{role}" is no role of a column. {suggestion(role, roles)}')
+        return read(given)
 
     @model_validator(mode="after")
     def _one_way_to_arrive(self) -> Self:

@@ -110,9 +110,10 @@ def _merge(host: Host, part: Host) -> None:
         elif isinstance(old, dict):
             setattr(host, name, new | old)
         elif isinstance(old, list) and name != "card_links":
-            earlier = list(old)
+            earlier = {_identity(it): it for it in reversed(old)}
+            cards = [it for it in old if isinstance(it, Accelerator)]
             for device in new:
-                if twin := next((it for it in earlier if _same(it, device)), None):
+                if twin := _same_card(cards, device) if cards else earlier.get(_identity(device)):
                     for key, value in structs.asdict(device).items():
                         if getattr(twin, key) is None:
                             setattr(twin, key, value)
@@ -120,8 +121,14 @@ def _merge(host: Host, part: Host) -> None:
                     old.append(device)
 
 
-def _same(one: Any, other: Any) -> bool:
-    if isinstance(one, Accelerator) and not (one.address and other.address):
-        return (one.vendor, one.id) == (other.vendor, other.id)
-    key = "name" if hasattr(one, "name") else "address"
-    return bool(getattr(one, key) == getattr(other, key))
+def _identity(device: Any) -> object:
+    return device.name if hasattr(device, "name") else device.address
+
+
+def _same_card(cards: list[Accelerator], card: Accelerator) -> Accelerator | None:
+    """By address where both have one, since tools number cards in different orders."""
+    for it in cards:
+        by_id = (it.vendor, it.id) == (card.vendor, card.id)
+        if it.address == card.address if it.address and card.address else by_id:
+            return it
+    return None

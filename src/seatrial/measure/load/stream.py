@@ -113,7 +113,8 @@ class Stream:
             or choice.finish_reason
             or event.usage
             or event.error
-            or rest[-4:] != b"\n\n\r\n"
+            or event.object == "error"
+            or rest[rest.find(b"\n") :] != b"\n\n\r\n"
         ):
             return False
         record.gaps.append(arrived - last)

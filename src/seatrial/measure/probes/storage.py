@@ -74,7 +74,7 @@ def steps(settings: Settings, place: Place) -> Iterator[ProbeResult | None]:
 def _patterns(settings: Settings, place: Place) -> dict[str, Pattern]:
     found = {at: Pattern(*point, random=True) for at, point in settings.sweep().items()}
     if settings.model:
-        config = geometry.read(hub.file(settings.model, "config.json", place.folder))
+        config = geometry.read(hub.config(settings.model, place.folder))
         block = directio.aligned(
             config.kv_bytes_per_token(settings.kv_dtype) * settings.block_tokens
         )

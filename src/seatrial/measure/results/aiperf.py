@@ -35,7 +35,7 @@ def summary(found: dict[str, Any]) -> ImportedRun:
                 values[key] = value * _SECONDS[found[name]["unit"]]
     phase = found["input_config"]["phases"][-1]
     sent, got = (found.get(f"{way}_sequence_length") for way in ("input", "output"))
-    tokens = (sent["avg"], got["avg"]) if sent and got else None
+    tokens = (float(sent["avg"]), float(got["avg"])) if sent and got else None
     return ImportedRun(
         values, level=level(phase.get("concurrency"), phase.get("rate")), tokens=tokens
     )

@@ -25,4 +25,4 @@ class ImportedRun:
 def level(concurrency: object, rate: object) -> Level | None:
     if isinstance(rate, int | float) and math.isfinite(rate):
         return Level("r", rate)
-    return Level("c", concurrency) if isinstance(concurrency, int | float) else None
+    return Level("c", float(concurrency)) if isinstance(concurrency, int | float) else None

@@ -3,6 +3,7 @@
 import re
 import string
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from unicodedata import normalize
 
@@ -18,6 +19,7 @@ _BLANKS = {"", "-", "na", "n/a", "nan", "null", "none"}
 _SUMMARY_ROWS = {"mean", "avg", "average", "median", "total", "sum", "stdev", "平均", "合计"}
 _BASE_UNITS = {Unit.SECONDS: "s", Unit.BYTES: "B", Unit.BANDWIDTH: "B/s"}
 _SPELT = {"tok_s": "tokens/s", "tokens_s": "tokens/s", "req_s": "requests/s", "pct": "%"}
+_SPELT |= {"percent": "%", "msec": "ms", "毫秒": "ms", "秒": "s"}
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def read(path: Path) -> list[ImportedRun]:
         try:
             for run in _runs(row):
                 run.arm = spellings.setdefault(
-                    normalize("NFC", run.arm or "").casefold(), run.arm or ""
+                    normalize("NFKC", run.arm or "").casefold(), run.arm or ""
                 )
                 runs.append(run)
         except BadInput as error:
@@ -86,8 +88,10 @@ def _finite(cell: str | None) -> float | None:
     return None if cell is None or cell.lower() in ("", "inf") else tables.number(cell)
 
 
+@lru_cache(4096)  # Every row asks again.
 def _column(name: str) -> _Column | None:
     """Reads "ttft.p50", "chat.ttft.p50 (ms)" and "local_nvme_ttft_p50_s" alike."""
+    name = normalize("NFKC", name)  # A Chinese keyboard's brackets are full-width.
     bracketed = re.fullmatch(r"(.*?)\s*[(\[](.*)[)\]]", name)
     words = list(
         re.finditer(r"p[0-9]+\.[0-9]+\b|[^\s._]+", text := bracketed[1] if bracketed else name)
