@@ -56,8 +56,8 @@ def test_storage_without_fio_gives_every_metric_from_physical_reads(place):
 
 
 def test_storage_takes_the_built_in_model(place):
-    with pytest.raises(BadInput, match="A block of 9000 tokens is 1,179,648,000 bytes"):
-        probes.check(settings("storage", model="example-8b", block_tokens=9000), place)
+    with pytest.raises(BadInput, match="A block of 20000 tokens is 1,474,560,000 bytes"):
+        probes.check(settings("storage", model="example-8b", block_tokens=20000), place)
 
 
 def test_reads_that_fio_only_claims_are_not_physical(place):

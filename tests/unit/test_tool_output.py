@@ -95,6 +95,17 @@ def test_other_tools(text, metric, value):
     assert inventory.tally(outputs.parse(text)).values[metric] == value
 
 
+def test_cards_of_two_vendors_with_one_number_are_not_alike():
+    other = CARDS["Biren"].replace("Z9", "Y1").replace(":AB:", ":AC:")
+    found = outputs.combine(capture.Capture({"a": CARDS["Intel"], "b": other}))
+    assert [card.id for card in found.accelerators] == ["3", "3"]
+    assert inventory.tally(found).values["audit.siblings"] == 1
+
+
+def test_half_of_a_character_can_still_be_recorded():
+    assert read('{"Name": "nvme0", "Firmware": "a\\ud800"}').drives[0].firmware == "a?"
+
+
 @given(st.sampled_from([*CARDS.values(), *(it[0] for it in OTHERS)]), st.data())
 def test_damaged_output_never_crashes_or_reads_as_no_cards(text, data):
     start, end = sorted(data.draw(st.tuples(*[st.integers(0, len(text))] * 2)))

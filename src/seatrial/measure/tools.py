@@ -125,4 +125,5 @@ def whole(value: object, scale: float = 1) -> int | None:
 
 def word(value: object) -> str | None:
     text = " ".join(str("" if value is None else value).split())
+    text = text.encode(errors="replace").decode()  # JSON can spell half of a character.
     return None if text.lower() in ("", "n/a", "na", "-", "unknown", "unknown error") else text

@@ -34,7 +34,8 @@ def unknown_links(host: Host) -> list[str]:
 
 def working_links(host: Host) -> dict[str, int]:
     ports = host.card_links or []
-    return {it.card: sum(port.up for port in ports if port.card == it.card) for it in ports}
+    up = Counter(port.card for port in ports if port.up)
+    return {port.card: up[port.card] for port in ports}
 
 
 def cards(host: Host) -> Findings:
@@ -89,11 +90,12 @@ def siblings(host: Host) -> Findings:
         "Have the supplier make them alike: a job on all cards runs at the pace of the least."
     )
     for fact, words in _ALIKE.items():
-        values = {card.id: it for card in listed if (it := getattr(card, fact)) is not None}
-        for usual, _ in Counter(values.values()).most_common(1):
+        # Not by id, since each vendor has a card 0.
+        values = [(card.id, it) for card in listed if (it := getattr(card, fact)) is not None]
+        for usual, _ in Counter(it for _, it in values).most_common(1):
             odd: list[str] = [
                 Phrase("card {id} has {value}", id=name, value=it)
-                for name, it in values.items()
+                for name, it in values
                 if it != usual
             ]
             if odd:
