@@ -160,6 +160,29 @@ def test_the_slowest_emulated_card_stands_for_all_and_is_named(place):
         accelerator.all_reduce(ALL_REDUCE.replace("0 OK", "2 FAILED"))
 
 
+@pytest.mark.parametrize(
+    ("parse", "text"),
+    [
+        (accelerator.all_reduce, ALL_REDUCE.replace("3.5", "N/A")),
+        (accelerator.all_reduce, ALL_REDUCE.replace("3.5", "inf")),
+        (accelerator.all_reduce, ALL_REDUCE.replace("busbw", "busbw2")),
+        (network.ib_write_bw, PERFTEST.replace("80.00", "8" * 400 + ".0")),
+        (
+            fio.parse,
+            '{"jobs": [{"error": 0, "read": {"runtime": 1, "lat": {"percentile": 1}, "clat": {}}}]}',
+        ),
+        (
+            fio.parse,
+            '{"jobs": [{"error": 0, "read": {"runtime": 1, "lat": {}, "clat": {}, "io_bytes": "1"}}]}',
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_figure_that_is_no_number_is_refused(parse, text):
+    with pytest.raises(BadInput, match="that Seatrial can read"):
+        parse(text)
+
+
 def test_the_cpu_never_stands_in_unasked(place):
     tree(place.folder, {"torch.py": "__version__ = '2'"})
     with pytest.raises(BadInput, match="sees no device"):

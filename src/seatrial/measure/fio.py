@@ -64,6 +64,7 @@ def parse(text: str) -> Speed:
             for name, percent in PERCENTILES.items()
             if table.get(f"{percent:f}")
         }
-        return Speed(reads["io_bytes"] * (1 if modern else 1024), reads["runtime"] / 1000, latency)
-    except (LookupError, TypeError) as error:
+        size = round(reads["io_bytes"] * (1.0 if modern else 1024.0))
+        return Speed(size, reads["runtime"] / 1000, latency)
+    except (LookupError, TypeError, AttributeError, OverflowError) as error:
         raise BadInput(f"fio printed no result that Seatrial can read. {_WAY_OUT}") from error

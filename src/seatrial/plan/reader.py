@@ -127,8 +127,8 @@ def _parse(path: Path, text: bytes) -> tuple[object, dict[Location, int]]:
     except (ValueError, OverflowError):  # From an escape such as "C:\Uffffffff".
         raise BadInput(f"{path}: a \\U escape names no character. Use single quotes.") from None
     for token in tokens:
-        if cause := _mistake(token):
-            raise fault(token, cause)
+        if mistake := _mistake(token):
+            raise fault(token, mistake)
     if not isinstance(root, yaml.MappingNode):
         raise BadInput(f'{path}:1: a plan is a YAML mapping with at least "name" and "gates".')
     return value(root, ()), lines

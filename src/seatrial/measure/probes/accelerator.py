@@ -76,13 +76,15 @@ def _collectives(result: ProbeResult, count: int, place: Place) -> None:
 
 def all_reduce(text: str) -> float:
     """The bus bandwidth at the largest size, out of place. Releases differ in their columns."""
-    header = re.search(r"^#\s+(size\s+count\b.*busbw.*)", text, re.M)
-    wrong = re.search(r"Out of bounds values\s*:\s*(\d+)", text)
+    header = re.search(r"^#\s+(size\s+count\b.*\sbusbw(?!\S).*)", text, re.M)
+    wrong = re.search(r"Out of bounds values\s*:\s*(\d{1,20})\b", text)
     names = header[1].split() if header else []
     rows = [it for it in map(str.split, text.splitlines()) if it and len(it) == len(names)]
-    rows = [row for row in rows if row[0].isdigit()]
-    if not (rows and wrong):
+    rows = [row for row in rows if re.fullmatch(r"\d{1,20}", row[0])]
+    largest = max(rows, key=lambda row: int(row[0]), default=[])
+    busbw = largest[names.index("busbw")] if largest else None
+    if not (wrong and (bandwidth := tools.number(busbw, 1e9)) and bandwidth > 0):
         raise BadInput("all_reduce_perf printed no whole result that Seatrial can read.")
     if int(wrong[1]):
         raise BadInput(f"all_reduce_perf found {wrong[1]} wrong sums. Have the links checked.")
-    return float(max(rows, key=lambda row: int(row[0]))[names.index("busbw")]) * 1e9
+    return bandwidth

@@ -80,7 +80,7 @@ def iperf3(text: str) -> dict[str, float]:
         values = {"bandwidth": end["sum_received"]["bits_per_second"] / 8}
         if "retransmits" in end["sum_sent"]:
             values["retransmits"] = end["sum_sent"]["retransmits"]
-    except (LookupError, TypeError) as error:
+    except (LookupError, TypeError, OverflowError) as error:
         raise BadInput("iperf3 printed no result of a TCP test.") from error
     return values
 
@@ -121,7 +121,7 @@ def _port(text: str, side: str) -> set[tuple[str, str]]:
 def ib_write_bw(text: str) -> float:
     """The average at the largest message."""
     unit = re.search(r"BW average\[(.*?)\]", text)
-    rows = re.findall(r"^ *(\d+)\s+\d+\s+[\d.]+\s+(\d+\.\d+)\s+[\d.]+", text, re.M)
+    rows = re.findall(r"^ *(\d{1,20})\s+\d+\s+[\d.]+\s+(\d{1,20}\.\d+)\s+[\d.]+", text, re.M)
     if not (unit and unit[1] in _PERFTEST_UNITS and rows):
         raise BadInput("ib_write_bw printed no result that Seatrial can read.")
     return float(max(rows, key=lambda row: int(row[0]))[1]) * _PERFTEST_UNITS[unit[1]]
