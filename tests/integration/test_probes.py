@@ -55,6 +55,11 @@ def test_storage_without_fio_gives_every_metric_from_physical_reads(place):
     assert [path.name for path in place.path.iterdir()] == ["tiny.json"]
 
 
+def test_storage_takes_the_built_in_model(place):
+    with pytest.raises(BadInput, match="A block of 20000 tokens is 1,474,560,000 bytes"):
+        probes.check(settings("storage", model="example-8b", block_tokens=20000), place)
+
+
 def test_reads_that_fio_only_claims_are_not_physical(place):
     claim = {
         "jobs": [
@@ -153,6 +158,29 @@ def test_the_slowest_emulated_card_stands_for_all_and_is_named(place):
     assert result.notes == ["Card 2 has a matmul of 400 TFLOP/s, and the others 605 TFLOP/s."]
     with pytest.raises(BadInput, match="2 wrong sums"):
         accelerator.all_reduce(ALL_REDUCE.replace("0 OK", "2 FAILED"))
+
+
+@pytest.mark.parametrize(
+    ("parse", "text"),
+    [
+        (accelerator.all_reduce, ALL_REDUCE.replace("3.5", "N/A")),
+        (accelerator.all_reduce, ALL_REDUCE.replace("3.5", "inf")),
+        (accelerator.all_reduce, ALL_REDUCE.replace("busbw", "busbw2")),
+        (network.ib_write_bw, PERFTEST.replace("80.00", "8" * 400 + ".0")),
+        (
+            fio.parse,
+            '{"jobs": [{"error": 0, "read": {"runtime": 1, "lat": {"percentile": 1}, "clat": {}}}]}',
+        ),
+        (
+            fio.parse,
+            '{"jobs": [{"error": 0, "read": {"runtime": 1, "lat": {}, "clat": {}, "io_bytes": "1"}}]}',
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_figure_that_is_no_number_is_refused(parse, text):
+    with pytest.raises(BadInput, match="that Seatrial can read"):
+        parse(text)
 
 
 def test_the_cpu_never_stands_in_unasked(place):
