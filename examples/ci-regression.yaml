@@ -1,8 +1,6 @@
 # yaml-language-server: $schema=../docs/plan.schema.json
 #
-# Fail a change that makes serving slower. In CI, with each build in its own environment:
-#   seatrial run ci-regression.yaml --out evidence; status=$?
-#   seatrial report evidence --format junit --out junit.xml; exit $status
+# Fail a change that makes serving slower. Each build has its own environment. docs/ci.md has the job.
 # Run it once with --aa, to learn how small a loss this machine can tell from noise.
 name: serving-regression
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -3,10 +3,13 @@ import subprocess
 import sys
 
 import pytest
-from support.cli import seatrial, serving
+import typer
+from support.cli import COMMAND, seatrial, serving, wait_for
 from support.plans import SERVE
 from support.wire import event, reply, scripted
 
+from seatrial.cli import output
+from seatrial.cli.app import app
 from seatrial.measure.load import endpoint
 
 SMALL = ["--input-tokens", 50, "--output-tokens", 3, "--concurrency", 2, "--requests", 6, "--json"]
@@ -88,6 +91,7 @@ def test_inspect():
     [
         (["run", "absent.yaml"], "absent.yaml: No such file"),
         (["load", "http://127.0.0.1:1", "--model", "m", "--speed", "2"], "--speed does not go"),
+        (["size", "--model", "~nobody-at-all/x"], 'begins with "~"'),
         (["verify", "."], "not a run directory"),
         (["probe", "storage", "absent"], "absent is not a folder"),
         (["probe", "storage", ".", "--size", "big"], '--size: "big" is not a size'),
@@ -116,3 +120,33 @@ def test_bad_input(tmp_path, arguments, message):
 def test_imports_stay_light(module, heavy):
     code = f"import sys, {module}; sys.exit({heavy!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_every_option_is_explained_and_no_summary_is_cut_short():
+    commands = [typer.main.get_command(app)]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        assert all(it.help for it in command.params), command.name
+        if hasattr(command, "commands"):
+            listing = command.get_help(typer.Context(command, terminal_width=78))
+            assert "..." not in listing.partition("Commands:")[2]
+
+
+def test_long_work_says_so_and_short_work_does_not(monkeypatch):
+    monkeypatch.setattr(output, "say", (said := []).append)
+    output.progress("Begun")
+    with output.working("Short", quiet=50):
+        pass
+    with output.working("Long", quiet=0.01):
+        wait_for(lambda: said[1:])
+    assert said[1].endswith("Long …")
+
+
+@pytest.mark.parametrize(
+    ("redirection", "status", "message"),
+    [("> /dev/full", 2, "stdout: No space left on device.\n"), (">&- 2>&-", 0, "")],
+)
+def test_a_stdout_that_takes_nothing(redirection, status, message):
+    command = ["sh", "-c", f'"$@" --version {redirection}', "-", *COMMAND]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (status, message)

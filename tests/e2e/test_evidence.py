@@ -1,9 +1,11 @@
 import base64
 import json
+import os
 import random
 import re
 import shutil
 import stat
+import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +14,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
-from support.cli import seatrial, trial
+from support.cli import COMMAND, seatrial, trial
 from support.plans import CHEAT, compare, inspect, plan, soak
 
 from seatrial.evidence import keys, rundir, signature
@@ -233,3 +235,12 @@ def test_a_comparison_writes_files_for_ci_and_spares_its_own(tmp_path):
     assert (seatrial(*command, "--out", runs).returncode, runs.read_text()) == (2, before)
     assert seatrial(*command, "--format", "junit", cwd=tmp_path).returncode == 3
     assert '<error message="Inconclusive' in (tmp_path / "comparison-report.xml").read_text()
+
+
+def test_a_reader_that_has_gone_costs_neither_the_signature_nor_the_status(copy, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(copy.parent / "theirs"))
+    gone, pipe = os.pipe()
+    os.close(gone)
+    with os.fdopen(pipe) as stdout:
+        assert subprocess.run([*COMMAND, "sign", copy], stdout=stdout).returncode == 0
+    assert signature.check(copy).signers[1:] == seatrial("key").stdout.split()

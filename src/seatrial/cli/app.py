@@ -1,9 +1,9 @@
 """The `seatrial` command. Each command imports what it needs, so that help is instant."""
 
-import io
 import sys
 import traceback
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -17,19 +17,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+# In the order of the job: plan, run, hand over, and then the single measurements.
 app.command()(trial.demo)
+app.command()(size.size)
 app.command()(init.init)
+app.command()(trial.schema)
 app.command()(trial.run)
 app.command()(trial.recover)
-app.command()(trial.reproduce)
-app.command()(trial.schema)
-app.command()(evidence.compare)
-app.command()(evidence.verify)
 app.command()(evidence.report)
+app.command()(evidence.key)
 app.command()(evidence.sign)
+app.command()(evidence.verify)
+app.command()(trial.reproduce)
+app.command()(evidence.compare)
 app.command()(inspect.inspect)
 app.command()(load.load)
-app.command()(size.size)
 app.command()(serve.serve)
 app.add_typer(probes.app, name="probe")
 app.add_typer(kv.app, name="kv")
@@ -54,15 +56,21 @@ def _seatrial(
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")
+    output.open_streams()
     try:
         app(prog_name="seatrial")
     except (BadInput, OSError) as error:
-        output.say(explain(error))
-        if "--json" in sys.argv:
-            output.json({"error": explain(error), "metrics": {}})
-        sys.exit(output.BAD_INPUT)
-    except Exception:  # A bug of ours. Python's own status, 1, would read as a failed trial.
-        traceback.print_exc()
-        sys.exit(output.UNDECIDED)
+        _refuse(explain(error))
+    except Exception as error:
+        if str(error) == "Could not determine home directory.":  # From any Path.expanduser.
+            _refuse('A path begins with "~", and that home folder is unknown. Write it in full.')
+        output.say(traceback.format_exc())
+        sys.exit(output.UNDECIDED)  # A bug of ours. Python's own 1 would read as a failed trial.
+
+
+def _refuse(message: str) -> NoReturn:
+    output.say(message)
+    if "--json" in sys.argv:
+        with suppress(OSError):
+            output.json({"error": message, "metrics": {}})
+    sys.exit(output.BAD_INPUT)

@@ -1,11 +1,12 @@
 """Commands that work with a trial's evidence. None runs anything from it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from seatrial.cli import output
+from seatrial.cli.options import option, require_room
 
 if TYPE_CHECKING:
     from seatrial.evidence.verdict import TrialVerdict
@@ -18,9 +19,9 @@ Formats = Annotated[
 ]
 Outs = Annotated[
     list[Path] | None,
-    typer.Option(metavar="FILE", help="Where to write: .html, .md, .xml or .csv. One or more."),
+    option("Where to write: .html, .md, .xml or .csv. One or more.", "FILE"),
 ]
-Language = Annotated[str | None, typer.Option(metavar="en|zh", help="The language of the files.")]
+Language = Annotated[str | None, option("The language of the files.", "en|zh")]
 Keys = list[str] | None
 
 
@@ -28,13 +29,15 @@ def compare(
     files: Annotated[
         list[str],
         typer.Argument(
-            metavar="[ARM=]FILE...", help="CSV, vLLM or AIPerf results, or run directories."
+            metavar="[ARM=]FILE", help="CSV, vLLM or AIPerf results, or run directories."
         ),
     ],
-    require: Annotated[list[str], typer.Option(metavar="CRITERION", help="One or more.")],
+    require: Annotated[
+        list[str], option('Such as "ttft.p50 improves >= 25%". One or more.', "CRITERION")
+    ],
     arms: Annotated[
         str | None,
-        typer.Option(metavar="A,B", help="Which arms, baseline first. [default: as they come]"),
+        option("Which arms, baseline first. [default: as they come]", "A,B"),
     ] = None,
     format: Formats = None,
     out: Outs = None,
@@ -48,10 +51,11 @@ def compare(
 
     chosen = formats.choose(format or [], out or [], lang, Path("comparison"))
     formats.spare(list(chosen), [path for _, path in judging.named_files(files)])
-    verdict = judging.compare(
-        files, require, [arm.strip() for arm in arms.split(",")] if arms else []
-    )
-    formats.write(Report(verdict, language=lang or "en"), chosen)
+    require_room(*chosen)
+    named = [arm.strip() for arm in arms.split(",")] if arms else []
+    with output.working("Comparing"):
+        verdict = judging.compare(files, require, named)
+        formats.write(Report(verdict, language=lang or "en"), chosen)
     _written(verdict, list(chosen), json)
     raise typer.Exit(output.STATUS[verdict.verdict])
 
@@ -59,10 +63,10 @@ def compare(
 def verify(
     folder: Folder,
     signer: Annotated[
-        Keys, typer.Option(metavar="KEY", help="A key that must have signed: its id or PEM file.")
+        Keys, option("A key that must have signed: its id or PEM file.", "KEY")
     ] = None,
     plan_signer: Annotated[
-        Keys, typer.Option(metavar="KEY", help="A key that must have signed the plan beforehand.")
+        Keys, option("A key that must have signed the plan beforehand.", "KEY")
     ] = None,
     json: output.Json = False,
 ) -> None:
@@ -71,10 +75,23 @@ def verify(
     from seatrial.trial import verify as checking
 
     trusted = ([keys.trusted(key) for key in given or []] for given in (signer, plan_signer))
-    found = checking.verify(folder, *trusted)
-    _show(folder, found, json, signer_checked=bool(signer))
+    with output.working(f"Verifying {folder}"):
+        found = checking.verify(folder, *trusted)
+    _require_intact(folder, found.faults, json)
+    _show(found, json, signer_checked=bool(signer))
     if not (json or signer):
         print("Only integrity was checked. To check who signed, give --signer KEY.")
+
+
+def key(json: output.Json = False) -> None:
+    """Print your public key, for others to verify with."""
+    from seatrial.evidence import keys
+
+    signer = keys.identify(keys.own())
+    if json:
+        output.json({"signer": signer, "metrics": {}})
+    else:
+        print(signer)
 
 
 def sign(
@@ -82,11 +99,11 @@ def sign(
         Path, typer.Argument(metavar="DIR|PLAN", help="Evidence, or a plan yet to run.")
     ],
     key: Annotated[
-        Path | None, typer.Option(help="An Ed25519 private key in PEM form. [default: your own]")
+        Path | None, option("An Ed25519 private key in PEM form. [default: your own]", "FILE")
     ] = None,
     json: output.Json = False,
 ) -> None:
-    """Add your signature: to a plan beforehand, or to evidence that verifies."""
+    """Sign a plan beforehand, or evidence that verifies."""
     from seatrial.evidence import keys, rundir, signature
     from seatrial.plan import reader
     from seatrial.trial import verify as checking
@@ -94,8 +111,11 @@ def sign(
     private = keys.private(key) if key else keys.own()
     signer, envelope = keys.identify(private), path / signature.MANIFEST
     if path.is_dir():
-        _show(path, checking.verify(path), json, signer=signer)
+        with output.working(f"Verifying {path}"):
+            found = checking.verify(path)
+        _require_intact(path, found.faults, json)
         signature.countersign(envelope, private)
+        _show(found, json, signer=signer)
     else:
         envelope = signature.beside(path)
         signature.sign_plan(envelope, rundir.plan_json(reader.read(path).plan), private)
@@ -105,9 +125,8 @@ def sign(
         print(f"Added the signature of {signer} to {envelope}.")
 
 
-def _show(folder: Path, found: "Verification", json: bool, **extra: object) -> None:
-    if not found.verdict:
-        _not_intact(folder, found.faults, json)
+def _show(found: "Verification", json: bool, **extra: object) -> None:
+    assert found.verdict
     signers = {"signers": found.seal.signers, "plan_signers": found.plan_signers}
     output.verdict(
         found.verdict, json, intact=True, report_checked=found.report_checked, **signers, **extra
@@ -131,9 +150,10 @@ def report(
     lang: Language = None,
     json: output.Json = False,
 ) -> None:
-    """Show the verdict that the records give, even a killed trial's, and write it as a report.
+    """Show a trial's verdict, and write it as a report.
 
-    Files go beside DIR unless --out names them, so that its signature holds.
+    Even a killed trial has one. Files go beside DIR unless --out names them, so that its signature
+    holds.
     """
     from seatrial.evidence import rundir, signature
     from seatrial.judge import trial
@@ -143,16 +163,17 @@ def report(
 
     files = formats.choose(format or [], out or [], lang, folder.resolve())
     formats.spare(list(files), [folder])
-    seal = signature.check(folder) if (folder / signature.MANIFEST).exists() else None
-    if seal and seal.faults:
-        _not_intact(folder, seal.faults, json)
-    evidence = rundir.load(folder)
-    if not seal:
-        output.say(f"{folder} is not signed, so nothing vouches for these records.")
-        files = files or {folder / rundir.REPORT: "html"}
-    verdict, language = trial.judge(evidence), lang or evidence.plan.language
-    signers = (seal.signers, plan_signers(folder)) if seal else ((), ())
-    formats.write(Report(verdict, evidence, language, *signers), files)
+    require_room(*files)
+    with output.working(f"Judging {folder}"):
+        seal = signature.check(folder) if (folder / signature.MANIFEST).exists() else None
+        _require_intact(folder, seal.faults if seal else [], json)
+        evidence = rundir.load(folder)
+        if not seal:
+            output.say(f"{folder} is not signed, so nothing vouches for these records.")
+            files = files or {folder / rundir.REPORT: "html"}
+        verdict, language = trial.judge(evidence), lang or evidence.plan.language
+        signers = (seal.signers, plan_signers(folder)) if seal else ((), ())
+        formats.write(Report(verdict, evidence, language, *signers), files)
     _written(verdict, list(files) or [folder / rundir.REPORT], json)
 
 
@@ -163,8 +184,10 @@ def _written(verdict: "TrialVerdict", files: list[Path], json: bool) -> None:
         print(f"Report: {path}")
 
 
-def _not_intact(folder: Path, faults: list[str], json: bool) -> NoReturn:
+def _require_intact(folder: Path, faults: list[str], json: bool) -> None:
+    if not faults:
+        return
     if json:
         output.json({"intact": False, "faults": faults, "metrics": {}})
-    output.say("\n  ".join([f"{folder} does not verify:", *faults]))
+    output.say(output.listed(f"{folder} does not verify:", faults))
     raise typer.Exit(output.FAILED)

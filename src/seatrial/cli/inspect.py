@@ -6,18 +6,22 @@ from typing import Annotated
 import typer
 
 from seatrial.cli import output, reading
+from seatrial.cli.options import option
 
 
 def inspect(
     source: Annotated[
-        Path | None, typer.Option("--from", help="Read a tool's saved output, or a folder of them.")
+        Path | None,
+        typer.Option(
+            "--from", metavar="FILE|DIR", help="Read a tool's saved output, or a folder of them."
+        ),
     ] = None,
-    save: Annotated[Path | None, typer.Option(help="Keep the raw output in this folder.")] = None,
+    save: Annotated[Path | None, option("Keep the raw output in this folder.", "DIR")] = None,
     path: Annotated[
-        list[Path] | None, typer.Option(help="Show the devices behind this folder.")
+        list[Path] | None, option("Show the devices behind this folder.", "DIR")
     ] = None,
     require: Annotated[
-        list[str] | None, typer.Option(help='A criterion, such as "accelerators.count == 8".')
+        list[str] | None, option('Such as "accelerators.count == 8". One or more.', "CRITERION")
     ] = None,
     json: output.Json = False,
 ) -> None:
@@ -29,7 +33,8 @@ def inspect(
     from seatrial.trial import inspection
     from seatrial.units import show
 
-    host = inspection.inspect(source, save, path or [])
+    with output.working("Taking the inventory"):
+        host = inspection.inspect(source, save, path or [])
     tally, notes = inventory.tally(host), list(inventory.gaps(host))
     results = [inspection.judge(tally, text) for text in require or []]
     verdict = worst(result.verdict for result in results) if results else None

@@ -7,56 +7,73 @@ from typing import Annotated, Literal
 import typer
 
 from seatrial.cli import options, output, reading
-from seatrial.cli.options import Number, Pairs, Text, Whole, option
+from seatrial.cli.options import (
+    BlockTokens,
+    Columns,
+    Number,
+    Pairs,
+    Text,
+    TimeUnit,
+    Whole,
+    flag,
+    option,
+)
 from seatrial.errors import BadInput
 
 
 def load(
-    urls: Annotated[list[str], typer.Argument(metavar="URL...", help="One server or several.")],
-    model: Annotated[str, option("The model's name on the server.")],
+    urls: Annotated[list[str], typer.Argument(metavar="URL", help="One server or several.")],
+    model: Annotated[str, option("The model's name on the server.", "NAME")],
     input_tokens: Annotated[
         Text, option("1000, 500-2000 or 1000~300. [default: 1000]", "N")
     ] = None,
     output_tokens: Annotated[Text, option("Likewise. [default: 100]", "N")] = None,
-    requests: Annotated[Whole, option("At each level. [default: 100, or a whole trace]")] = None,
+    requests: Annotated[
+        Whole, option("At each level. [default: 100, or a whole trace]", "N")
+    ] = None,
     concurrency: Annotated[
-        Text, option("In flight at once. A list gives a curve.", "C,...")
+        Text, option("In flight at once. A list gives a curve.", "N,...")
     ] = None,
-    rate: Annotated[Text, option("Requests a second, in place of a concurrency.", "R,...")] = None,
-    burstiness: Annotated[Number, option("1 is Poisson, and less is burstier.")] = None,
-    burst: Annotated[Whole, option("Requests that arrive together.")] = None,
-    ramp_to: Annotated[Text, option("The rate at the end of the run.", "R")] = None,
-    sweep: Annotated[
-        bool, typer.Option("--sweep", help="Search for the knee and the SLO's edge.")
-    ] = False,
+    rate: Annotated[
+        Text, option("Requests a second, in place of a concurrency.", "RATE,...")
+    ] = None,
+    burstiness: Annotated[Number, option("1 is Poisson, and less is burstier.", "X")] = None,
+    burst: Annotated[Whole, option("Requests that arrive together.", "N")] = None,
+    ramp_to: Annotated[Text, option("The rate at the end of the run.", "RATE")] = None,
+    sweep: Annotated[bool, flag("--sweep", "Search for the knee and the SLO's edge.")] = False,
     slo: Annotated[Pairs, option("Such as ttft=2s. Also tpot and latency.", "NAME=TIME")] = None,
-    hit_rate: Annotated[Text, option("The share of each prompt that is a shared prefix.")] = None,
-    prefixes: Annotated[Whole, option("How many different shared prefixes.")] = None,
-    turns: Annotated[Whole, option("In each conversation.")] = None,
-    think_time: Annotated[Text, option("The mean pause between turns.")] = None,
-    trace: Annotated[Path | None, option("Replay this file.")] = None,
-    speed: Annotated[Text, option("How much faster than the trace's own times.", "X,...")] = None,
-    time_unit: Annotated[Text, option("Of the trace's times: s, ms, us or ns.")] = None,
-    block_tokens: Annotated[Whole, option("The tokens behind each of the trace's hashes.")] = None,
-    column: Annotated[Pairs, option("Names time, input, output or hashes.", "ROLE=NAME")] = None,
-    tokenizer: Annotated[
-        Text, option("A folder or hub id, or `words`. [default: the model]")
+    hit_rate: Annotated[
+        Text, option("The share of each prompt that is a shared prefix.", "SHARE")
     ] = None,
-    api: Annotated[Literal["completions", "chat"] | None, option("[default: completions]")] = None,
-    stream: bool = True,
-    fresh: Annotated[
-        bool, typer.Option("--fresh/--warm", help="New prompts, or the same again.")
-    ] = True,
-    seed: Annotated[Whole, option("For lengths and arrivals.")] = None,
+    prefixes: Annotated[Whole, option("How many different shared prefixes.", "N")] = None,
+    turns: Annotated[Whole, option("In each conversation.", "N")] = None,
+    think_time: Annotated[Text, option("The mean pause between turns.", "TIME")] = None,
+    trace: Annotated[Path | None, option("Replay this file.", "FILE")] = None,
+    speed: Annotated[Text, option("How much faster than the trace's own times.", "X,...")] = None,
+    time_unit: TimeUnit = None,
+    block_tokens: BlockTokens = None,
+    column: Columns = None,
+    tokenizer: Annotated[
+        Text, option("A folder or hub id, or `words`. [default: the model]", "NAME")
+    ] = None,
+    api: Annotated[
+        Literal["completions", "chat"] | None,
+        option("Which endpoint. [default: completions]", "completions|chat"),
+    ] = None,
+    stream: Annotated[bool, flag("--stream/--no-stream", "Ask for tokens as they come.")] = True,
+    fresh: Annotated[bool, flag("--fresh/--warm", "New prompts, or the same again.")] = True,
+    seed: Annotated[Whole, option("For lengths and arrivals.", "N")] = None,
     header: Annotated[Pairs, option("Added to each request.", "NAME=VALUE")] = None,
     body: Annotated[
         Text, option("Fields to add to each request. null removes one.", "JSON")
     ] = None,
-    ca_file: Annotated[Text, option("Certificates to trust for HTTPS.", "PEM")] = None,
-    api_key_env: Annotated[Text, option("[default: SEATRIAL_API_KEY]", "NAME")] = None,
-    timeout: Annotated[Text, option("For each request. [default: 30min]")] = None,
-    retries: Annotated[Whole, option("After a lost connection, 429 or 502 to 504.")] = None,
-    processes: Annotated[Whole, option("For more than one core can send.")] = None,
+    ca_file: Annotated[Text, option("Certificates to trust for HTTPS.", "FILE")] = None,
+    api_key_env: Annotated[
+        Text, option("The variable that holds the key. [default: SEATRIAL_API_KEY]", "NAME")
+    ] = None,
+    timeout: Annotated[Text, option("For each request. [default: 30min]", "TIME")] = None,
+    retries: Annotated[Whole, option("After a lost connection, 429 or 502 to 504.", "N")] = None,
+    processes: Annotated[Whole, option("For more than one core can send.", "N")] = None,
     json: output.Json = False,
 ) -> None:
     """Send load to an OpenAI-compatible server, and time every token."""
@@ -98,7 +115,8 @@ def load(
     }
     workload = options.settings(Trace, **given) if trace else options.settings(Synthetic, **given)
     endpoints = [Endpoint.of(check_url(url), access) for url in urls]
-    found = loading.run(endpoints, model, tokenizer, workload, output.progress, search=sweep)
+    with output.working("Sending load", quiet=5):
+        found = loading.run(endpoints, model, tokenizer, workload, output.progress, search=sweep)
     reading.show(found, json)
 
 

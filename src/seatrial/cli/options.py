@@ -1,7 +1,8 @@
 """Reads options by the same rules as a plan."""
 
 import re
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 _Settings = TypeVar("_Settings", bound="BaseModel")
+_ROOM = 16 * 10**6
 
 Text = str | None
 Number = float | None
@@ -20,8 +22,18 @@ Pairs = list[str] | None
 
 
 def option(help: str, metavar: str | None = None) -> typer.models.OptionInfo:
-    found: typer.models.OptionInfo = typer.Option(help=help, metavar=metavar, show_default=False)
+    found: typer.models.OptionInfo = typer.Option(help=help, metavar=metavar)
     return found
+
+
+def flag(name: str, help: str) -> typer.models.OptionInfo:
+    found: typer.models.OptionInfo = typer.Option(name, help=help)
+    return found
+
+
+TimeUnit = Annotated[Text, option("Of the trace's times.", "s|ms|us|ns")]
+BlockTokens = Annotated[Whole, option("The tokens behind each of the trace's hashes.", "N")]
+Columns = Annotated[Pairs, option("The trace's time, input, output or hashes.", "ROLE=NAME")]
 
 
 def settings(kind: type[_Settings], /, **given: object) -> _Settings:
@@ -48,6 +60,15 @@ def quantity(option: str, text: str, unit: units.Unit) -> float:
     if value <= 0:
         raise BadInput(f"{option} must be above zero.")
     return value
+
+
+def require_room(*files: Path) -> None:
+    """Before the long work, and before a full disk can cut short a file that was there."""
+    from seatrial.measure import scratch
+
+    for file in files:
+        if file.is_file() or not file.exists():  # Not a pipe or a terminal.
+            scratch.require_space(file.resolve().parent, _ROOM)
 
 
 def pairs(given: list[str] | None) -> dict[str, str] | None:

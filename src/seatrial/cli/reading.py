@@ -22,7 +22,9 @@ def probe(kind: str, json: bool, **given: object) -> None:
     from seatrial.trial import single
 
     output.progress(f"Probing {kind}")
-    show(single.probe(settings), json)
+    with output.working(f"Probing {kind}", quiet=5):
+        found = single.probe(settings)
+    show(found, json)
 
 
 def show(reading: "Reading", json: bool) -> None:

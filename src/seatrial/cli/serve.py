@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from seatrial.cli import output
-from seatrial.cli.options import quantity
+from seatrial.cli.options import flag, option, quantity
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
 from seatrial.units import Unit
@@ -14,30 +14,37 @@ from seatrial.units import Unit
 
 def serve(
     model: Annotated[
-        str, typer.Option(help="A folder or hub id. With --emulated, a config.json or example-8b.")
+        str, option("A folder or hub id. With --emulated, a config.json or example-8b.", "MODEL")
     ],
     emulated: Annotated[
-        bool, typer.Option("--emulated", help="Emulate the accelerator, and move real KV bytes.")
+        bool, flag("--emulated", "Emulate the accelerator, and move real KV bytes.")
     ] = False,
-    host: str = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, envvar="SEATRIAL_PORT")] = 8000,
+    host: Annotated[str, option("The address to listen on.", "HOST")] = "127.0.0.1",
+    port: Annotated[
+        int,
+        typer.Option(
+            min=0, max=65535, envvar="SEATRIAL_PORT", metavar="PORT", help="0 picks a free one."
+        ),
+    ] = 8000,
     name: Annotated[
-        str | None, typer.Option(help="The name to serve it as. [default: --model]")
+        str | None, option("The name to serve it as. [default: --model]", "NAME")
     ] = None,
     kv_tiers: Annotated[
         str | None,
         typer.Option(
-            envvar="SEATRIAL_KV_TIERS", help="Such as ram=8GB,/nvme/kv=2TB. [default: no cache]"
+            envvar="SEATRIAL_KV_TIERS",
+            metavar="TIERS",
+            help="Such as ram=8GB,/nvme/kv=2TB. [default: no cache]",
         ),
     ] = None,
-    device: Annotated[str | None, typer.Option(help="A torch device. [default: the best]")] = None,
+    device: Annotated[str | None, option("A torch device. [default: the best]", "NAME")] = None,
     dtype: Annotated[
-        Dtype | None, typer.Option(help="Of the KV. [default: the model's, or float32 on a CPU]")
+        Dtype | None, option("Of the KV. [default: the model's, or float32 on a CPU]")
     ] = None,
-    tflops: Annotated[float, typer.Option(help="Emulated: sustained, over all cards.")] = 400,
-    memory_bandwidth: Annotated[str, typer.Option(help="Emulated: over all cards.")] = "3TB/s",
+    tflops: Annotated[float, option("Emulated: sustained, over all cards.", "X")] = 400,
+    memory_bandwidth: Annotated[str, option("Emulated: over all cards.", "RATE")] = "3TB/s",
 ) -> None:
-    """Serve a model over the OpenAI API, keeping prefix KV in a tiered store."""
+    """Serve a model over the OpenAI API, with tiered KV."""
     from seatrial import geometry, hub
     from seatrial.engine import server
     from seatrial.engine.backend import Backend

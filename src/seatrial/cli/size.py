@@ -4,17 +4,26 @@ from pathlib import Path
 from typing import Annotated
 
 from seatrial.cli import options, output
-from seatrial.cli.options import Number, Pairs, Text, Whole, option
+from seatrial.cli.options import (
+    BlockTokens,
+    Columns,
+    Number,
+    Text,
+    TimeUnit,
+    Whole,
+    flag,
+    option,
+)
 from seatrial.errors import BadInput
 from seatrial.geometry import Dtype
 
 
 def size(
-    model: Annotated[Text, option("A config.json, its folder or a hub id.", "CONFIG")] = None,
-    kv_dtype: Annotated[Dtype | None, option("[default: the model's]")] = None,
+    model: Annotated[Text, option("A config.json, its folder or a hub id.", "MODEL")] = None,
+    kv_dtype: Annotated[Dtype | None, option("Of the KV. [default: the model's]")] = None,
     tensor_parallel: Annotated[Whole, option("Ranks that share the model.", "N")] = None,
     one_copy: Annotated[
-        bool, output.flag("--one-copy", "KV that several ranks hold is stored once.")
+        bool, flag("--one-copy", "KV that several ranks hold is stored once.")
     ] = False,
     kv_bytes_per_token: Annotated[Whole, option("In place of --model.", "N")] = None,
     trace: Annotated[Path | None, option("Requests, with block hashes if any.", "FILE")] = None,
@@ -26,20 +35,19 @@ def size(
         Whole, option("Tokens between saves of recurrent state. [default: 512]", "N")
     ] = None,
     plot: Annotated[Path | None, option("Draw the curve: .svg, .png or .pdf.", "FILE")] = None,
-    time_unit: Annotated[Text, option("Of the trace's times: s, ms, us or ns.")] = None,
-    block_tokens: Annotated[Whole, option("The tokens behind each hash.", "N")] = None,
-    column: Annotated[Pairs, option("Names time, input, output or hashes.", "ROLE=NAME")] = None,
-    tokenizer: Annotated[Text, option("For a trace of text: a folder or hub id.")] = None,
+    time_unit: TimeUnit = None,
+    block_tokens: BlockTokens = None,
+    column: Columns = None,
+    tokenizer: Annotated[Text, option("For a trace of text: a folder or hub id.", "NAME")] = None,
     conversations: Annotated[Whole, option("Restored at once. [default: 1]", "N")] = None,
     input_tokens: Annotated[Whole, option("In each. [default: the trace's mean]", "N")] = None,
-    bandwidth: Annotated[Text, option("Of the storage, such as 10GB/s.", "B")] = None,
+    bandwidth: Annotated[Text, option("Of the storage, such as 10GB/s.", "RATE")] = None,
     latency: Annotated[Text, option("A restore's fixed cost. [default: 0]", "TIME")] = None,
-    prefill_rate: Annotated[Text, option("Tokens a second, to weigh recompute.", "R")] = None,
-    tflops: Annotated[Number, option("Or what the cards sustain together.")] = None,
+    prefill_rate: Annotated[Text, option("Tokens a second, to weigh recompute.", "RATE")] = None,
+    tflops: Annotated[Number, option("Or what the cards sustain together.", "X")] = None,
     json: output.Json = False,
 ) -> None:
     """Size KV tiers and predict restore time, with no hardware."""
-    from seatrial.measure import scratch
     from seatrial.plan.sizing import Sizing
     from seatrial.plan.workloads import Trace
     from seatrial.trial import size as sizing
@@ -74,7 +82,7 @@ def size(
     if plot and plot.suffix.lower() not in (".svg", ".png", ".pdf"):
         raise BadInput(f"--plot: {plot} must end in .svg, .png or .pdf.")
     if plot:
-        scratch.require_space(plot.absolute().parent, 0)  # Before a long read.
+        options.require_room(plot)
     source = options.settings(Trace, file=str(trace), **reading) if trace else None
     answer = sizing.run(asked, source, output.progress)
     if plot and answer.curve:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from seatrial.cli import output
+from seatrial.cli.evidence import Folder
+from seatrial.cli.options import flag, option
 from seatrial.errors import BadInput
 
 if TYPE_CHECKING:
@@ -17,19 +19,17 @@ if TYPE_CHECKING:
 
 Out = Annotated[
     Path | None,
-    typer.Option(metavar="DIR", help="A new folder for the evidence. [default: runs/NAME-TIME]"),
+    option("A new folder for the evidence. [default: runs/NAME-TIME]", "DIR"),
 ]
 
 
 def run(
-    plan: Annotated[Path, typer.Argument(help="The plan, in YAML.")],
+    plan: Annotated[Path, typer.Argument(metavar="PLAN", help="The plan, in YAML.")],
     out: Out = None,
-    resume: Annotated[bool, output.flag("--resume", "Go on with an interrupted trial.")] = False,
-    dry_run: Annotated[bool, output.flag("--dry-run", "Say what it would do, and stop.")] = False,
-    aa: Annotated[
-        bool, output.flag("--aa", "Measure the noise: the baseline against itself.")
-    ] = False,
-    keep: Annotated[bool, output.flag("--keep", "After a pass, leave the arms applied.")] = False,
+    resume: Annotated[bool, flag("--resume", "Go on with an interrupted trial.")] = False,
+    dry_run: Annotated[bool, flag("--dry-run", "Say what it would do, and stop.")] = False,
+    aa: Annotated[bool, flag("--aa", "Measure the noise: the baseline against itself.")] = False,
+    keep: Annotated[bool, flag("--keep", "After a pass, leave the arms applied.")] = False,
     json: output.Json = False,
 ) -> None:
     """Run a plan's gates in order, and sign the evidence."""
@@ -55,11 +55,14 @@ def run(
 
 
 def demo(
-    emulated: Annotated[bool, output.flag("--emulated", "With no torch and no download.")] = False,
+    emulated: Annotated[bool, flag("--emulated", "With no torch and no download.")] = False,
     out: Out = None,
     json: output.Json = False,
 ) -> None:
-    """Run a whole small trial on this machine: does restoring KV from disk beat recomputing it?"""
+    """Run a whole small trial on this machine.
+
+    It asks whether restoring KV from the disk beats recomputing it.
+    """
     from seatrial.trial.demo import staged
 
     out = out or _new_folder("demo")
@@ -68,7 +71,7 @@ def demo(
 
 
 def recover(
-    forget: Annotated[bool, output.flag("--forget", "You undid it by hand: run nothing.")] = False,
+    forget: Annotated[bool, flag("--forget", "You undid it yourself: run nothing.")] = False,
     json: output.Json = False,
 ) -> None:
     """Undo what a killed trial left applied."""
@@ -84,23 +87,20 @@ def recover(
     for host in undo.elsewhere():
         output.say(f"A trial on {host} has changes in force. Run `seatrial recover` there.")
     for failure in failures:
-        output.say(f"{failure}\nPut it right and try again, or undo it by hand and give --forget.")
+        output.say(f"{failure}\nPut it right and try again, or undo it yourself and give --forget.")
     if json:
         output.json({"metrics": {"changes.found": found, "changes.left": len(failures)}})
     elif not failures:
-        print(
-            f"{'Forgot' if forget else 'Undid'} {found}." if found else "Nothing was left applied."
-        )
+        done = f"{'Forgot' if forget else 'Undid'} {found} change{'s' * (found > 1)}."
+        print(done if found else "Nothing was left applied.")
     raise typer.Exit(output.FAILED if failures else 0)
 
 
 def reproduce(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory.")],
+    folder: Folder,
     out: Out = None,
-    plan: Annotated[
-        Path | None, typer.Option(help="Your copy of its plan, secrets and all.")
-    ] = None,
-    yes: Annotated[bool, output.flag("--yes", "Run its commands without asking.")] = False,
+    plan: Annotated[Path | None, option("Your copy of its plan, secrets and all.", "PLAN")] = None,
+    yes: Annotated[bool, flag("--yes", "Run its commands without asking.")] = False,
     json: output.Json = False,
 ) -> None:
     """Run a bundle's plan again from this folder. Exits 0 if the results agree."""
@@ -108,39 +108,30 @@ def reproduce(
     from seatrial.trial import reproduce as again
     from seatrial.trial.verify import verify
 
-    original = verify(folder)
+    with output.working(f"Verifying {folder}"):
+        original = verify(folder)
     if not original.verdict:
-        raise BadInput("\n  ".join([f"{folder} does not verify:", *original.faults]))
+        raise BadInput(output.listed(f"{folder} does not verify:", original.faults))
     source = again.plan_of(folder, plan)
-    output.say(
-        "\n  ".join(
-            [f"As you, from {source.folder}, this will:", *again.effects(rundir.load(folder).plan)]
-        )
-    )
+    before = rundir.load(folder)
+    effects = output.listed(f"As you, from {source.folder}, this will:", again.effects(before.plan))
+    output.say(effects or "This will only take an inventory.")
     if not yes:
         output.say("Run it? [y/N]")
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise BadInput("Nothing was run.")
+        if not sys.stdin or sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise BadInput("Nothing was run. Answer y, or give --yes.")
     ending, out = _trial(source, out)
-    changes = again.environment_changes(*(rundir.load(each).environment for each in (folder, out)))
+    changes = again.environment_changes(before.environment, rundir.load(out).environment)
     differences = list(again.disagreements(original.verdict, ending.verdict))
     _show(ending, out, json, agrees=not differences, disagreements=differences, environment=changes)
     if not json:
-        print(
-            "\n  ".join(["The environment differs:", *changes])
-            if changes
-            else "The environment is the same."
-        )
-        print(
-            "\n  ".join(["The results disagree:", *differences])
-            if differences
-            else "The results agree."
-        )
+        print(output.listed("The environment differs:", changes) or "The environment is the same.")
+        print(output.listed("The results disagree:", differences) or "The results agree.")
     raise typer.Exit(output.BAD_INPUT if ending.bad_input else output.FAILED if differences else 0)
 
 
 def schema() -> None:
-    """Print the JSON Schema of plans, for an editor to check and complete them with."""
+    """Print the JSON Schema of plans, for an editor."""
     from seatrial.plan.editors import json_schema
 
     output.json(json_schema())
@@ -152,7 +143,8 @@ def _trial(
     from seatrial.trial import runner
 
     out = (out or _new_folder(source.plan.name)).absolute()
-    return runner.run(source, out, output.progress, keep=keep, resumed=resumed), out
+    with output.working("Still running", quiet=15):
+        return runner.run(source, out, output.progress, keep=keep, resumed=resumed), out
 
 
 def _show(ending: "Ending", out: Path, json: bool, **extra: object) -> None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from seatrial.errors import BadInput
+from seatrial.errors import BadInput, naming
 from seatrial.evidence import requests, telemetry
 from seatrial.evidence.records import FORMAT, AnyRecord, Environment, Evidence, Probed, Record, Run
 from seatrial.evidence.secrets import Redactor
@@ -99,15 +99,12 @@ class RunDirectory:
 
     def _write(self, name: str, data: bytes, mode: str) -> None:
         path = self.path / name
-        try:
+        with naming(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open(mode) as file:
                 file.write(data)
                 file.flush()
                 os.fsync(file.fileno())
-        except OSError as error:
-            error.filename = str(path)
-            raise
 
 
 def plan_json(plan: Plan) -> bytes:

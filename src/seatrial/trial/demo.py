@@ -9,7 +9,7 @@ from pathlib import Path
 
 from seatrial import hub
 from seatrial.errors import BadInput
-from seatrial.measure import devices
+from seatrial.measure import devices, scratch
 from seatrial.plan import reader
 from seatrial.trial.context import Progress
 
@@ -24,6 +24,7 @@ def staged(out: Path, progress: Progress, *, emulated: bool) -> Iterator[Path]:
     if not emulated:
         _fetch(reader.read(shipped).plan.model or "", progress)
     beside = next(folder for folder in out.absolute().parents if folder.is_dir())
+    scratch.require_space(beside, 0)
     if devices.backing(beside).counters == "none":
         beside = Path("/var/tmp")  # Unlike /tmp, it is meant to be on a disk.
     with tempfile.TemporaryDirectory(prefix="seatrial-demo-", dir=beside) as work:

@@ -46,7 +46,7 @@ def summary(plan: Plan, model: preflight.Model | None) -> str:
 
 def dry_run(plan: Plan, model: preflight.Model | None, nodes: list[str]) -> Forecast:
     metrics = _metrics(plan, model)
-    lines = ["Commands and settings:", *(f"  {key}: {text}" for key, text in commands(plan))]
+    lines = ["Commands and settings:", *(f"  {line}" for line in settings(plan))]
     if plan.cluster:
         lines += ["", f"Found {len(nodes)} of {plan.cluster.count} nodes: {some(nodes)}."]
     for gate in plan.gates:
@@ -55,6 +55,14 @@ def dry_run(plan: Plan, model: preflight.Model | None, nodes: list[str]) -> Fore
     return Forecast(
         [*lines, "", summary(plan, model), f"Free space needed at once: {space}."], metrics
     )
+
+
+def settings(plan: Plan) -> Iterator[str]:
+    """Every command and variable, and whose it is. Quoted, so that nothing can hide in it."""
+    owners = {f" of arm {name!r}": commands(arm) for name, arm in plan.arms.items()}
+    for owner, found in {"": commands(plan.model_copy(update={"arms": {}})), **owners}.items():
+        for name, text in found:
+            yield f"{name if name.isprintable() else repr(name)}{owner}: {text!r}"
 
 
 def _steps(plan: Plan, gate: Gate) -> Iterator[str]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from seatrial.errors import naming
 from seatrial.evidence.records import Attempt
 from seatrial.evidence.verdict import TrialVerdict
 from seatrial.plan.schema import Plan
@@ -51,7 +52,7 @@ def note(
         results = [result for gate in verdict.gates for result in gate.results]
         entry.verdict = verdict.verdict
         entry.noise = {it.metric: it.noise for it in results if it.noise is not None}
-    with _path(plan).open("ab") as file:
+    with naming(path := _path(plan)), path.open("ab") as file:
         file.write(b"\n" + msgspec.json.encode(entry))
 
 

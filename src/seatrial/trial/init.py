@@ -29,7 +29,7 @@ def write(plan: Path, paths: Sequence[Path], url: str | None, model: str | None)
         raise BadInput(f"{plan} already exists. Name another file.")
     if model and url is None:
         raise BadInput("--model names a model on a server. Give its --url too.")
-    scratch.require_space(beside := plan.parent.absolute(), 0)
+    beside = plan.parent.absolute()
     folders = list(dict.fromkeys(it.absolute() for it in paths)) or [_nearby_disk(beside)]
     for folder in folders:
         _check(folder)

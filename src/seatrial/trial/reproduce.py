@@ -11,11 +11,13 @@ from seatrial.evidence import rundir
 from seatrial.evidence.records import Environment
 from seatrial.evidence.secrets import MASK, commands
 from seatrial.evidence.verdict import Result, TrialVerdict
+from seatrial.measure.load import prompts
 from seatrial.plan import reader
 from seatrial.plan.probe import PathProbe
 from seatrial.plan.reader import PlanFile
 from seatrial.plan.schema import Plan
 from seatrial.report import wording
+from seatrial.trial import forecast
 
 _MOMENTARY = (".use", ".power", ".temperature", ".memory_used")
 
@@ -43,12 +45,7 @@ def plan_of(bundle: Path, own_copy: Path | None) -> PlanFile:
 
 def effects(plan: Plan) -> Iterator[str]:
     """All that the plan runs, contacts or writes to. Quoted, so that nothing can hide in it."""
-    yield from (
-        f"{name if name.isprintable() else repr(name)}: {text!r}".replace(
-            repr(MASK), "from your environment"
-        )
-        for name, text in commands(plan)
-    )
+    yield from (it.replace(repr(MASK), "from your environment") for it in forecast.settings(plan))
     if cluster := plan.cluster:
         yield f"does all of this on the nodes of the Ray cluster at {cluster.address!r}"
     if plan.engine:
@@ -64,7 +61,8 @@ def effects(plan: Plan) -> Iterator[str]:
         yield "runs ipmitool"
     if plan.telemetry.serve:
         yield f"listens on loopback port {plan.telemetry.serve}"
-    yield from (f"may download {name!r}" for name in filter(None, [plan.tokenizer, plan.model]))
+    named = [it for it in (plan.tokenizer, plan.model) if it and it != prompts.WORDS]
+    yield from (f"may download {name!r}" for name in named)
     yield from (f"writes to {it.path!r}" for arm in plan.arms.values() for it in arm.storage or [])
     yield from (f"sends {it.file!r}" for it in plan.workloads.values() if it.kind == "trace")
     for gate in plan.gates:
@@ -111,10 +109,7 @@ def disagreements(before: TrialVerdict, after: TrialVerdict) -> Iterator[str]:
 
 def _apart(one: Result, other: Result) -> bool:
     """Two intervals that do not overlap."""
-    ends = [(it.change.low, it.change.high) for it in (one, other) if it.change]
-    lows, highs = (
-        ([end for end in side if end is not None] for side in zip(*ends, strict=True))
-        if ends
-        else ([], [])
-    )
-    return len(lows) == 2 and max(lows) > min(highs)
+    changes = [it.change for it in (one, other) if it.change]
+    lows = [it.low for it in changes if it.low is not None]
+    highs = [it.high for it in changes if it.high is not None]
+    return len(lows) == len(highs) == 2 and max(lows) > min(highs)

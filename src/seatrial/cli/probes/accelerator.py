@@ -1,19 +1,18 @@
 from typing import Annotated
 
-from typer import Option
-
 from seatrial.cli import output, reading
+from seatrial.cli.options import option
 
 
 def command(
-    device: Annotated[str | None, Option(help="torch's name for the kind, such as npu.")] = None,
-    dtype: Annotated[str, Option(help="bfloat16, float16 or float32.")] = "bfloat16",
-    matrix: Annotated[int, Option(help="The side of the square matrices.")] = 8192,
-    size: Annotated[str, Option(help="The size of each copy.")] = "1GiB",
-    duration: Annotated[str, Option(help="Of each measurement on each card.")] = "2s",
-    python: Annotated[str | None, Option(help="A Python that has the vendor's torch.")] = None,
+    device: Annotated[str | None, option("torch's name for the kind, such as npu.", "NAME")] = None,
+    dtype: Annotated[str, option("bfloat16, float16 or float32.", "DTYPE")] = "bfloat16",
+    matrix: Annotated[int, option("The side of the square matrices.", "N")] = 8192,
+    size: Annotated[str, option("The size of each copy.", "SIZE")] = "1GiB",
+    duration: Annotated[str, option("Of each measurement on each card.", "TIME")] = "2s",
+    python: Annotated[str | None, option("A Python that has the vendor's torch.", "FILE")] = None,
     json: output.Json = False,
 ) -> None:
-    """Measure matrix throughput, memory bandwidth and host copies on every card."""
+    """Measure each card's compute, memory and host copies."""
     work = {"dtype": dtype, "matrix": matrix, "size": size, "duration": duration}
     reading.probe("accelerator", json, device=device, python=python, **work)

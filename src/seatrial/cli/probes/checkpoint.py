@@ -8,7 +8,10 @@ from seatrial.cli.probes.weights import Library, Model, Ranks, Size
 
 
 def command(
-    path: Annotated[Path, typer.Argument(help="A folder on the storage. Only new files are used.")],
+    path: Annotated[
+        Path,
+        typer.Argument(metavar="DIR", help="A folder on the storage. Only new files are used."),
+    ],
     model: Model = None,
     size: Size = None,
     library: Library = "seatrial",

@@ -1,14 +1,19 @@
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from seatrial.cli import output, reading
+from seatrial.cli.options import option
 
 
 def command(
-    run: Annotated[str, Argument(help="A shell command that prints one JSON object.")],
-    metric: Annotated[list[str], Option(help="NAME=UNIT to take from it, such as rate=B/s.")],
-    timeout: Annotated[str, Option(help="How long it may take.")] = "10min",
+    run: Annotated[
+        str, Argument(metavar="COMMAND", help="A shell command that prints one JSON object.")
+    ],
+    metric: Annotated[
+        list[str], option("To take from it, such as rate=B/s. One or more.", "NAME=UNIT")
+    ],
+    timeout: Annotated[str, option("How long it may take.", "TIME")] = "10min",
     json: output.Json = False,
 ) -> None:
     """Try a command of your own as a probe."""

@@ -1,22 +1,29 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from seatrial.cli import output, reading
+from seatrial.cli.options import option
 
 
 def command(
-    path: Annotated[Path, Argument(help="A folder on the storage. Only a new file is used.")],
-    size: Annotated[str, Option(help="The size of that file.")] = "1GB",
-    duration: Annotated[str, Option(help="How long to read it for, in each pattern.")] = "5s",
-    block_sizes: Annotated[str | None, Option(help="Also read at random, as in 4KiB,1MiB.")] = None,
-    queue_depths: Annotated[str, Option(help="For each of those block sizes.")] = "1,32",
-    model: Annotated[str | None, Option(help="Also read KV blocks of this config.json.")] = None,
-    block_tokens: Annotated[int, Option(help="Tokens in such a block.")] = 16,
-    kv_dtype: Annotated[str | None, Option(help="If it is not the model's own.")] = None,
-    precondition: Annotated[str | None, Option(help="Rewrite the file this long first.")] = None,
-    tool: Annotated[str, Option(help="fio, directio, or auto for fio if it is there.")] = "auto",
+    path: Annotated[
+        Path, Argument(metavar="DIR", help="A folder on the storage. Only a new file is used.")
+    ],
+    size: Annotated[str, option("The size of that file.", "SIZE")] = "1GB",
+    duration: Annotated[str, option("How long to read it for, in each pattern.", "TIME")] = "5s",
+    block_sizes: Annotated[
+        str | None, option("Also read at random, as in 4KiB,1MiB.", "SIZE,...")
+    ] = None,
+    queue_depths: Annotated[str, option("For each of those block sizes.", "N,...")] = "1,32",
+    model: Annotated[
+        str | None, option("Also read KV blocks of this config.json.", "MODEL")
+    ] = None,
+    block_tokens: Annotated[int, option("Tokens in such a block.", "N")] = 16,
+    kv_dtype: Annotated[str | None, option("Of the KV. [default: the model's]", "DTYPE")] = None,
+    precondition: Annotated[str | None, option("Rewrite the file this long first.", "TIME")] = None,
+    tool: Annotated[str, option("fio, directio, or auto for fio if it is there.", "NAME")] = "auto",
     json: output.Json = False,
 ) -> None:
     """Measure bandwidth, IOPS and latency with direct I/O."""

@@ -4,15 +4,19 @@ from typing import Annotated
 import typer
 
 from seatrial.cli import output, reading
+from seatrial.cli.options import option
 
-Model = Annotated[str | None, typer.Option(help="A folder or hub id. [default: a synthetic model]")]
-Size = Annotated[str | None, typer.Option(help="Of the synthetic model. [default: 1GB]")]
-Library = Annotated[str, typer.Option(help="seatrial, or safetensors for the stock library.")]
-Ranks = Annotated[int, typer.Option(help="Processes that work at once, each on its own share.")]
+Model = Annotated[str | None, option("A folder or hub id. [default: a synthetic model]", "MODEL")]
+Size = Annotated[str | None, option("Of the synthetic model. [default: 1GB]", "SIZE")]
+Library = Annotated[str, option("seatrial, or safetensors for the stock library.", "NAME")]
+Ranks = Annotated[int, option("Processes that work at once, each on its own share.", "N")]
 
 
 def command(
-    path: Annotated[Path, typer.Argument(help="A folder on the storage, or a model's own folder.")],
+    path: Annotated[
+        Path,
+        typer.Argument(metavar="DIR", help="A folder on the storage, or a model's own folder."),
+    ],
     model: Model = None,
     size: Size = None,
     library: Library = "seatrial",
