@@ -48,7 +48,7 @@ def test_the_tutorial(disk):
     sized = re.search(r"```\n(Model .*?)```", (DOCS / "tutorial.md").read_text(), re.S)[1]
     for text in [*sized.splitlines(), 'undoing arm "disk"', "verdict.json has been changed"]:
         assert text in said
-    assert re.search(r"Signed by \w{64}, \w{64}\.", said)
+    assert len(set(re.findall(r"Added the signature of (\w{64})", said))) == 2
 
 
 @pytest.mark.parametrize(("change", "status"), [(10, 0), (90, 1)])

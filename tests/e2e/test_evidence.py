@@ -56,7 +56,8 @@ def test_intact_evidence_verifies_anywhere(copy):
     done = seatrial("verify", copy)
     assert done.returncode == 0
     assert f"PASS (emulated accelerator): {NAME}" in done.stdout
-    assert ("Only integrity was checked" in done.stdout, done.stderr) == (True, "")
+    assert "Only integrity was checked" in done.stdout
+    assert all("Verifying" in line for line in done.stderr.splitlines())
 
 
 def test_one_changed_byte_in_any_file_is_named(copy):
@@ -98,7 +99,9 @@ def test_added_missing_and_linked_files(copy, signed):
 
 def slow_down_the_candidate(folder):
     path = folder / "requests/000005.parquet"
-    pq.write_table(pq.read_table(path).set_column(2, "ttft", pa.array([9.0, 9.0])), path)
+    table = pq.read_table(path)
+    column = table.column_names.index("ttft")
+    pq.write_table(table.set_column(column, "ttft", pa.array([9.0, 9.0])), path)
 
 
 def drop_a_request(folder):

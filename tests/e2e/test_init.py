@@ -16,8 +16,9 @@ from seatrial.trial.station import stations
 
 def test_its_plan_passes_preflight_and_is_never_overwritten(disk):
     assert "emulated" in seatrial("init", cwd=disk).stdout
-    with stations(None, disk) as fleet:
-        assert preflight.check(reader.read(disk / "plan.yaml"), fleet).name == "example-8b"
+    source = reader.read(disk / "plan.yaml")
+    with stations(source.plan, disk) as fleet:
+        assert preflight.check(source, fleet).name == "example-8b"
     (disk / "plan.yaml").write_text("mine")
     with pytest.raises(BadInput, match="already exists"):
         init.write(disk / "plan.yaml", [], None, None)

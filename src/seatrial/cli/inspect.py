@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from seatrial.cli import output, reading
-from seatrial.cli.options import option
+from seatrial.cli.options import option, require_room
 
 
 def inspect(
@@ -33,6 +33,9 @@ def inspect(
     from seatrial.trial import inspection
     from seatrial.units import show
 
+    if save and not source:
+        save.mkdir(parents=True, exist_ok=True)
+        require_room(save / "any")
     with output.working("Taking the inventory"):
         host = inspection.inspect(source, save, path or [])
     tally, notes = inventory.tally(host), list(inventory.gaps(host))

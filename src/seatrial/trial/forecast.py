@@ -41,6 +41,8 @@ def summary(plan: Plan, model: preflight.Model | None) -> str:
     soak = ", and a soak goes on writing" * any(isinstance(it, SoakGate) for it in plan.gates)
     if "plan.bytes_written" not in metrics:
         return f'{duration}. Set "kv_bytes_per_token" to learn how much it writes.'
+    if not metrics["plan.bytes_written"]:
+        return f"{duration}."
     return f"{duration}. It writes about {written}{soak}."
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from seatrial.errors import BadInput, naming, suggestion
+from seatrial.errors import BadInput, suggestion
 from seatrial.evidence.host import Host
 from seatrial.evidence.verdict import Result
 from seatrial.judge.samples import Tally
@@ -18,8 +18,7 @@ def inspect(source: Path | None, save: Path | None, paths: Sequence[Path]) -> Ho
         return outputs.saved(source)
     found = capture.take(paths)
     if save:
-        with naming(save):
-            capture.save(found, save)
+        capture.save(found, save)
     return outputs.combine(found)
 
 
