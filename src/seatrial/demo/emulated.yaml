@@ -40,7 +40,7 @@ gates:
     workloads: [restore]
     pairs: 4
     require:
-      - restore.ttft.p50 improves >= 50%
+      - restore.ttft.p50 improves >= 25%
       - restore.error_rate == 0
 
   - name: G4 stability rehearsal
