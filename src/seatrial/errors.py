@@ -1,6 +1,7 @@
 """The one error that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -17,6 +18,16 @@ def suggestion(word: str, known: Iterable[str]) -> str:
         return "None is defined."
     listed = list(options.values())
     return f"Choose from: {', '.join(listed[:12])}{', …' if listed[12:] else '.'}"
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """A failed write, unlike a failed open, does not say which file it was."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = str(place)
+        raise
 
 
 def explain(error: BaseException) -> str:

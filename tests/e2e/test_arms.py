@@ -76,7 +76,7 @@ def test_an_a_a_run_measures_the_noise_for_a_dry_run(disk):
     dry = seatrial("run", plans.write(disk, content), "--dry-run")
     assert (dry.returncode, hooks(disk)) == (0, [])
     for text in [
-        "apply: echo apply >> hooks.log",
+        "apply of arm 'disk': 'echo apply >> hooks.log",
         "AB BA AB",
         "within 8.79%",
         "a guess",

@@ -3,12 +3,17 @@
 import os
 from pathlib import Path
 
+from seatrial.errors import naming
+
 
 def replace(path: Path, data: bytes, mode: int = 0o666) -> None:
     draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with (
+            naming(path),
+            open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file,
+        ):
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

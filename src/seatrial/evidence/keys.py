@@ -9,22 +9,21 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from seatrial.errors import BadInput
+from seatrial import home
+from seatrial.errors import BadInput, naming
 
 
 def own() -> Ed25519PrivateKey:
     """The user's key, made on first use."""
-    home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    path = home / "seatrial" / "signing-key.pem"
+    path = home.make(home.CONFIG) / "signing-key.pem"
     if not path.exists():
         _create(path)
     return private(path)
 
 
 def _create(path: Path) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     key = Ed25519PrivateKey.generate()
-    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
+    with naming(path), tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
         draft.write(
             key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
         )

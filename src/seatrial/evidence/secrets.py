@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self
 
-from seatrial.plan.schema import Plan
+from seatrial.plan.schema import Arm, Plan
 
 MASK = "[redacted]"
 _WORDS = (
@@ -65,7 +65,7 @@ class Redactor:
         return plan
 
 
-def commands(plan: Plan) -> Iterator[tuple[str, str]]:
+def commands(plan: Plan | Arm) -> Iterator[tuple[str, str]]:
     """Every command and setting that a plan hands to a shell or a server."""
     return ((key, holder[key]) for holder, key, _ in _open_text(plan.model_dump()))
 

@@ -1,18 +1,16 @@
 """The user's state folder, which outlives a killed trial wherever its evidence went."""
 
 import hashlib
-import os
 import platform
 from pathlib import Path
 
+from seatrial import home
 from seatrial.evidence import rundir
 from seatrial.plan.schema import Plan
 
 
 def folder(name: str) -> Path:
-    home = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    (home / "seatrial").mkdir(mode=0o700, parents=True, exist_ok=True)
-    (path := home / "seatrial" / name).mkdir(exist_ok=True)
+    (path := home.make(home.STATE) / name).mkdir(exist_ok=True)
     return path
 
 

@@ -2,13 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from seatrial import directio
-from seatrial.errors import BadInput
+from seatrial.errors import BadInput, naming
 from seatrial.weights import manifest
 from seatrial.weights.manifest import Record
 from seatrial.weights.shards import Location
@@ -47,7 +46,7 @@ def put(image: Image, folder: Path, earlier: Twins) -> Stored:
         blocks = manifest.digests(image.buffer[: image.size])
         if blocks == record.blocks and untouched(twin, record) and _link(twin, path):
             return Stored(image.file, record, linked=True)
-    with _naming(path), directio.DirectFile(path, create=True, mode=0o666) as file:
+    with naming(path), directio.DirectFile(path, create=True, mode=0o666) as file:
         file.reserve(len(image.buffer))
         for at in range(0, len(image.buffer), PIECE):
             file.write([image.buffer[at : at + PIECE]], at)
@@ -59,7 +58,7 @@ def put(image: Image, folder: Path, earlier: Twins) -> Stored:
 
 
 def put_text(path: Path, content: str | bytes) -> None:
-    with _naming(path), path.open("xb") as file:
+    with naming(path), path.open("xb") as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
         os.fsync(file.fileno())
@@ -78,12 +77,3 @@ def _link(twin: Path, path: Path) -> bool:
         path.hardlink_to(twin.resolve())
         return True
     return False
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        error.filename = str(path)
-        raise

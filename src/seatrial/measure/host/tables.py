@@ -1,7 +1,6 @@
 """Vendors whose tool prints a table. Each is a TextFSM template, ours or the user's."""
 
 import io
-import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import textfsm
 
+from seatrial import home
 from seatrial.errors import BadInput, suggestion
 from seatrial.evidence.host import Accelerator, Host
 from seatrial.measure.host import pci
@@ -31,10 +31,10 @@ class Template:
 
 def templates() -> list[Template]:
     """The user's come first, and replace ours of the same name."""
-    config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    config = home.find(home.CONFIG)
     paths: dict[str, Path] = {}
-    for folder in [config / "seatrial/vendors", Path(__file__).with_name("vendors")]:
-        for path in sorted(folder.glob("*.textfsm")):
+    for folder in filter(None, [config, Path(__file__).parent]):
+        for path in sorted(folder.glob("vendors/*.textfsm")):
             paths.setdefault(path.stem, path)
     return [_template(path) for path in paths.values()]
 
