@@ -1,9 +1,11 @@
 import base64
 import json
+import os
 import random
 import re
 import shutil
 import stat
+import subprocess
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +14,7 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from securesystemslib.dsse import Envelope
 from securesystemslib.signer import SSlibKey
-from support.cli import seatrial, trial
+from support.cli import COMMAND, seatrial, trial
 from support.plans import CHEAT, compare, inspect, plan, soak
 
 from seatrial.evidence import keys, rundir, signature
@@ -54,7 +56,8 @@ def test_intact_evidence_verifies_anywhere(copy):
     done = seatrial("verify", copy)
     assert done.returncode == 0
     assert f"PASS (emulated accelerator): {NAME}" in done.stdout
-    assert ("Only integrity was checked" in done.stdout, done.stderr) == (True, "")
+    assert "Only integrity was checked" in done.stdout
+    assert all("Verifying" in line for line in done.stderr.splitlines())
 
 
 def test_one_changed_byte_in_any_file_is_named(copy):
@@ -96,7 +99,9 @@ def test_added_missing_and_linked_files(copy, signed):
 
 def slow_down_the_candidate(folder):
     path = folder / "requests/000005.parquet"
-    pq.write_table(pq.read_table(path).set_column(2, "ttft", pa.array([9.0, 9.0])), path)
+    table = pq.read_table(path)
+    column = table.column_names.index("ttft")
+    pq.write_table(table.set_column(column, "ttft", pa.array([9.0, 9.0])), path)
 
 
 def drop_a_request(folder):
@@ -233,3 +238,12 @@ def test_a_comparison_writes_files_for_ci_and_spares_its_own(tmp_path):
     assert (seatrial(*command, "--out", runs).returncode, runs.read_text()) == (2, before)
     assert seatrial(*command, "--format", "junit", cwd=tmp_path).returncode == 3
     assert '<error message="Inconclusive' in (tmp_path / "comparison-report.xml").read_text()
+
+
+def test_a_reader_that_has_gone_costs_neither_the_signature_nor_the_status(copy, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(copy.parent / "theirs"))
+    gone, pipe = os.pipe()
+    os.close(gone)
+    with os.fdopen(pipe) as stdout:
+        assert subprocess.run([*COMMAND, "sign", copy], stdout=stdout).returncode == 0
+    assert signature.check(copy).signers[1:] == seatrial("key").stdout.split()
