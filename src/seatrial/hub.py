@@ -58,4 +58,6 @@ def _downloading(what: str) -> Iterator[None]:
         yield
     except Exception as error:  # The hub passes on whatever its HTTP library of the day raises.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise BadInput(f"Could not download {what}: {cause}") from error
+        raise BadInput(
+            f"Could not download {what}: {cause.rstrip('.')}. Or give a local path."
+        ) from error

@@ -111,7 +111,7 @@ def show(value: float | None, unit: Unit) -> str:
         case Unit.JOULES if abs(value) >= 3600:
             return f"{_figures(value / 3600)} Wh"
         case Unit.FRACTION:
-            return f"{_figures(100 * value)}%"
+            return f"{_figures(round(100 * value, 9) + 0)}%"
         case Unit.COUNT | Unit.MONEY:
             return _figures(value)
         case _:

@@ -14,16 +14,6 @@ _Transfer = Callable[[int, Sequence[memoryview], int], int]
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def sync_path(path: Path) -> None:
-    """Makes a file's contents durable, or the names in a folder."""
-    with DirectFile(path, direct=False) as file:
-        try:
-            file.sync()
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # Some network filesystems cannot flush a folder.
-                raise
-
-
 class DirectFile:
     """Safe to share between threads. Where direct I/O is refused, the page cache is used."""
 

@@ -9,8 +9,9 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from msgspec import Struct, field
 
+from seatrial import durable
 from seatrial.errors import BadInput
-from seatrial.evidence import durable, keys
+from seatrial.evidence import keys
 
 MANIFEST = "manifest.dsse.json"
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"

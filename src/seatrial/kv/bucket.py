@@ -29,7 +29,7 @@ try:
         ParamValidationError,
     )
 except ImportError:
-    raise BadInput('An s3:// tier needs an S3 client: pip install "seatrial[s3]"') from None
+    raise BadInput("An s3:// tier needs Seatrial's `s3` extra. Install it.") from None
 
 _MISTAKES = {
     "NoSuchBucket": "Create the bucket, or check AWS_ENDPOINT_URL",

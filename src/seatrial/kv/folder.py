@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from seatrial import directio
+from seatrial import directio, durable
 from seatrial.errors import BadInput
 from seatrial.kv import news, segment
 from seatrial.kv.segment import MARKER, MOST_SLOTS, RECORD, Change, File, Segment
@@ -137,8 +137,8 @@ class Folder:
     def sync(self, found: Iterable[Segment]) -> None:
         for path in (self._file(it, suffix) for it in found for suffix in ("seg", "idx")):
             with suppress(FileNotFoundError):
-                directio.sync_path(path)
-        directio.sync_path(self._path)
+                durable.sync(path)
+        durable.sync(self._path)
 
     def _file(self, segment: Segment, suffix: str) -> Path:
         return self._path / segment.file(suffix)

@@ -12,9 +12,9 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from seatrial import durable
 from seatrial.deadhand import DeadHand
 from seatrial.errors import BadInput, explain
-from seatrial.evidence import durable
 from seatrial.evidence.secrets import is_secret
 from seatrial.nodes import Command, Outcome, Shell
 from seatrial.trial import state

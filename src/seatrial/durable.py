@@ -1,5 +1,6 @@
-"""Replaces a file so that a power cut leaves the old or the new, whole."""
+"""Writes that survive a power cut."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from seatrial.errors import naming
 
 
 def replace(path: Path, data: bytes, mode: int = 0o666) -> None:
+    """Leaves the old file or the new, whole."""
     draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)
     try:
@@ -20,8 +22,16 @@ def replace(path: Path, data: bytes, mode: int = 0o666) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
+    sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    """A file's contents, or the names in a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(folder)
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # Some network filesystems cannot flush a folder.
+            raise
     finally:
-        os.close(folder)
+        os.close(descriptor)
