@@ -26,12 +26,15 @@ class Seatrial:
 
         self.store = Store([f"{folder}={budget}" for folder in folders], size)
         self.blocks = [arena[at : at + size] for at in range(0, len(arena) - size + 1, size)]
+        self.size, self.arena = size, arena
         self.flush, self.close = self.store.flush, self.store.close
 
     def move(self, way, chain, at):
         """Returns futures. `at` is the first block of the arena to use."""
-        call = getattr(self.store, way)
-        return [call(list(map(key, chain)), self.blocks[at : at + len(chain)])]
+        into = (
+            self.arena[at * self.size :] if way == "get_into" else self.blocks[at : at + len(chain)]
+        )
+        return [getattr(self.store, way)(list(map(key, chain)), into)]
 
 
 class _Peer:

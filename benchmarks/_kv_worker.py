@@ -68,7 +68,7 @@ class Worker:
         seconds, cpu = time.perf_counter() - began, time.process_time() - cpu
         if not (self.ends[:total] == numbers).all():
             sys.exit(f"{self.kind.__name__} did not return the blocks that were put.")
-        if way == "get" and physically_read() - read < 0.99 * total * self.size:
+        if way != "put" and physically_read() - read < 0.99 * total * self.size:
             sys.exit("Reads did not reach the device. Use a --folder on a block device.")
         while sum(map(len, moments)) < len(futures):
             time.sleep(0.001)

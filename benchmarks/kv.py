@@ -29,6 +29,7 @@ TRACE = "traces/mooncake_conversation_trace.jsonl.gz"
 CAPS, RESTORES, DRAWS = (300e6, 200e6), 16, 20
 KIB, MIB = 1 << 10, 1 << 20
 CHAIN = 16 * MIB
+WAYS = ("put", "durable put", 1.5), ("get_into", "`get_into`", 1.1), ("get", "`get`", 1.1)
 
 
 def row(case, ours, against, theirs, ratio, target=None, met=None):
@@ -131,11 +132,15 @@ def bandwidth(folder, given):
         contender.open([place := folder / contender.name], size, put_threads)
         put = contender("move", "put", 0, lengths[size])
         contender.open([place], size, get_threads)
-        gets = [contender("move", "get", 0, lengths[size]) for _ in range(3)]
+        found = {"put": put}
+        for way in "get", "get_into":  # The peers always read straight into the caller's memory.
+            call = way if contender.name == OURS else "get"
+            gets = [contender("move", call, 0, lengths[size]) for _ in range(3)]
+            found[way] = sorted(gets, key=lambda it: it["seconds"])[1]
         contender("close")
         shutil.rmtree(place)
         os.sync()
-        return {"put": put, "get": sorted(gets, key=lambda it: it["seconds"])[1]}
+        return found
 
     with started(given.bytes) as contenders:
         for size in lengths:
@@ -158,7 +163,7 @@ def bandwidth(folder, given):
                     for way, took in once(contender, size, *tuned[contender]).items():
                         seconds[way].setdefault(contender.name, []).append(took["seconds"])
                         cpu[way].setdefault(contender.name, []).append(took["cpu"] / gigabytes)
-            for way, name, target in ("put", "durable put", 1.5), ("get", "get", 1.1):
+            for way, name, target in WAYS:
                 ours, target = seconds[way].pop(OURS), target if small else 0.95
                 compare(
                     f"{case}: {name}",
@@ -252,7 +257,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("/var/tmp"))
     parser.add_argument("--mebibytes", type=int, default=512, help="moved in one round")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", choices=CASES)
     given = parser.parse_args()
     given.bytes = given.mebibytes * MIB

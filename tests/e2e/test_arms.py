@@ -143,7 +143,7 @@ def test_both_sides_sign_the_plan_first_and_another_reproduces_the_trial(disk, n
     elsewhere = new_disk_folder()
     declined = seatrial("reproduce", disk / "run", cwd=elsewhere, input="\n")
     assert (declined.returncode, hooks(elsewhere)) == (2, [])
-    assert "apply: 'echo apply >> hooks.log'" in declined.stderr
+    assert "apply of arm 'disk': 'echo apply >> hooks.log'" in declined.stderr
     done = seatrial("reproduce", disk / "run", cwd=elsewhere, input="y\n")
     assert (done.returncode, hooks(elsewhere)) == (0, ["apply", "revert"])
     assert done.stdout.endswith("The environment is the same.\nThe results agree.\n")

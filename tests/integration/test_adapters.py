@@ -67,6 +67,18 @@ def test_an_accelerators_windows_take_turns_at_one_lane_each_way(monkeypatch):
     assert len(lanes) == 1
 
 
+def test_memory_that_a_short_read_may_yet_write_to_is_not_used_again(mover):
+    keys, data = chain("a", 2)
+    save(mover, keys[:1], data).result()
+    [first] = windows = [mover._free.get()]
+    mover._free.put(first)
+    for asked in keys[:1], keys:
+        assert len(load(mover, asked)) == 1
+        windows.append(mover._free.get())
+        mover._free.put(windows[-1])
+    assert [it is first for it in windows] == [True, True, False]
+
+
 def test_a_copy_that_fails_shortens_the_load_or_save_and_no_more(mover):
     def third_window_fails(blocks, rows):
         assert blocks.start != 4

@@ -10,6 +10,8 @@ from collections import Counter
 import pytest
 from support.blocks import SIZE, chain, count, eventually, filled_buffers, get, put
 
+from seatrial import directio
+from seatrial.errors import BadInput
 from seatrial.kv import Store, order, persistent, writes
 from seatrial.kv.folder import Folder
 from seatrial.kv.restore import Restore
@@ -133,6 +135,25 @@ def test_a_late_read_never_lands_in_the_callers_buffers(memory, monkeypatch):
         eventually(lambda: store.lookup(KEYS) == 4)
 
 
+def test_lent_memory_is_read_in_place_and_a_hung_read_is_never_stood_in_for(memory, monkeypatch):
+    with Store(f"{memory}/hangs=9MB,{memory}/sound=9MB", SIZE, deadline=0.5) as store:
+        put(store, KEYS)
+        lent, stride = directio.allocate(4 * directio.aligned(SIZE)), directio.aligned(SIZE)
+        assert store.get_into(KEYS, lent).result(60) == 4
+        assert [lent[n * stride :][:SIZE] for n in range(4)] == filled_buffers(store, KEYS)
+        with pytest.raises(BadInput, match="4 blocks need"):
+            store.get_into(KEYS, lent[:-1])
+        assert store.get_into(KEYS[:3], lent[1:]).result(60) == 3
+        assert lent[1:][:SIZE] == filled_buffers(store, KEYS)[0]
+        gate, counts = Gate(monkeypatch, "preadv", "hangs"), []
+        eventually(
+            lambda: counts.append(store.get_into(KEYS, lent).result(60)) or gate.reached.is_set()
+        )
+        assert counts[-1] < 4
+        assert store.get_into(KEYS, directio.allocate(len(lent))).result(60) == 4
+        gate.open.set()
+
+
 def test_a_host_that_reads_too_slowly_takes_no_block_from_the_others(memory, monkeypatch):
     with Store(f"{memory}=9MB", SIZE, deadline=0.3) as store:
         put(store, KEYS)
@@ -187,6 +208,8 @@ def test_files_that_never_answer_hang_neither_lookup_nor_close_nor_exit(memory):
         put(store, KEYS)
     script = f"""
 import os, pathlib, time
+from seatrial import directio
+from seatrial.errors import BadInput
 from seatrial.kv import Store
 def hang(pattern):
     [path] = pathlib.Path({str(memory)!r}).glob(pattern)

@@ -3,6 +3,8 @@
 import hashlib
 import time
 
+from seatrial import directio
+
 SIZE = 8192
 
 
@@ -25,10 +27,14 @@ def put(store, keys, **options):
     return store.put(keys, filled_buffers(store, keys), **options).result(60)
 
 
-def get(store, keys):
+def get(store, keys, in_place=False):
     """How many came back. Every one of them must be right."""
     buffers = store.buffers(len(keys))
-    count = store.get(keys, buffers).result(60)
+    if in_place:
+        stride = directio.aligned(store.block_size)
+        lent = directio.allocate(len(keys) * stride)
+        buffers = [lent[n * stride :][: store.block_size] for n in range(len(keys))]
+    count = (store.get_into(keys, lent) if in_place else store.get(keys, buffers)).result(60)
     assert all(bytes(buffers[n]) == content(keys[n], store.block_size) for n in range(count))
     return count
 

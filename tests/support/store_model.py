@@ -47,7 +47,7 @@ class SharedStores(RuleBasedStateMachine):
 
     @rule(which=stores, keys=chains)
     def get(self, which, keys):
-        count = get(self.stores[which], keys)
+        count = get(self.stores[which], keys, in_place=len(keys) % 2)
         assert self.ever.issuperset(keys[:count])
         assert count == len(keys) or keys[count] not in self.promised
         if len(self.tiers) == 1 and not self.damaged:

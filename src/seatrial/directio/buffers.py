@@ -4,6 +4,8 @@ import ctypes
 import mmap
 from contextlib import suppress
 
+import numpy as np
+
 ALIGNMENT = 4096
 _HUGE_PAGE = 2 << 20
 _MAP_NORESERVE = 0x4000  # The mmap module has it from Python 3.13.
@@ -11,6 +13,10 @@ _MAP_NORESERVE = 0x4000  # The mmap module has it from Python 3.13.
 
 def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def is_aligned(buffer: memoryview) -> bool:
+    return not np.frombuffer(buffer, np.uint8).ctypes.data % ALIGNMENT
 
 
 def allocate(size: int) -> memoryview:

@@ -1,7 +1,8 @@
 """Serves restores. Each tier's threads take the next run that it holds, so all read at once.
 
 Storage is read into memory of our own and checked there. A read that hangs cannot be called off,
-and in the caller's buffers it would land after they had been handed back and used again.
+and in the caller's buffers it would land after they had been handed back and used again. Only a
+caller who will drop its memory after a miss can do without that copy.
 """
 
 import time
@@ -30,6 +31,11 @@ class _Run:
     began: float = field(default_factory=time.monotonic)
     answered: bool = False
     """Only copying is left, which cannot hang."""
+
+    @property
+    def in_place(self) -> bool:
+        in_a_row = self.blocks == list(range(self.blocks[0], self.blocks[-1] + 1))
+        return self.restore.lent is not None and in_a_row
 
 
 @dataclass
@@ -84,6 +90,9 @@ class Reads:
                     continue
                 lane.hung += len(silent)
                 lane.tier.counters.add("timeouts", len(silent))
+                for run in silent:
+                    if run.in_place:  # What another tier put there could be overwritten.
+                        run.restore.count = min(run.restore.count, run.blocks[0])
                 affected = self._give_up(lane, silent)
             threads.report(lane.tier.name, threads.no_answer(lane.tier.name))
             self._settle(*affected)
@@ -158,11 +167,10 @@ class Reads:
     def _perform(self, lane: _Lane, run: _Run) -> None:
         sound: list[bool] | None = None
         try:
-            sound = (
-                self._copy_out(lane, run)
-                if isinstance(lane.tier, RamTier)
-                else self._read(lane, run)
-            )
+            if isinstance(lane.tier, RamTier):
+                sound = self._copy_out(lane, run)
+            else:
+                sound = self._read_in_place(lane, run) if run.in_place else self._read(lane, run)
         except Exception as error:
             lane.tier.counters.add("read_errors")
             threads.report(lane.tier.name, error)
@@ -193,6 +201,21 @@ class Reads:
                 return [False] * len(run.blocks)
             return lane.tier.read(run.digests, run.places, [buffers[n] for n in run.blocks])
 
+    def _read_in_place(self, lane: _Lane, run: _Run) -> list[bool]:
+        restore = run.restore
+        assert restore.lent is not None
+        assert restore.buffers is not None
+        sound = lane.tier.read(
+            run.digests, run.places, [restore.lent[run.blocks[0] * self._stride :]]
+        )
+        with self._lock:
+            run.answered = run in lane.runs
+        with restore.lease.held() as ours:
+            if ours and run.blocks[0] < restore.hot:
+                good = [n for n, holds in zip(run.blocks, sound, strict=True) if holds]
+                self._warm(lane, restore, [(n, restore.buffers[n]) for n in good])
+        return sound
+
     def _read(self, lane: _Lane, run: _Run) -> list[bool]:
         restore, size, stride = run.restore, self._block_size, self._stride
         try:
@@ -211,11 +234,14 @@ class Reads:
             if ours and restore.buffers is not None:
                 for n, data in good:
                     copy(data, restore.buffers[n])
-        if ours and (hot := [(n, data) for n, data in good if n < restore.hot]):
-            blocks = [Block(restore.digests[n], data) for n, data in hot]
-            self._promote(restore, lane.number, [n for n, _ in hot], blocks)
+        if ours:
+            self._warm(lane, restore, good)
         lane.scratch.append(scratch)
         return sound
+
+    def _warm(self, lane: _Lane, restore: Restore, read: list[tuple[int, memoryview]]) -> None:
+        if hot := {n: Block(restore.digests[n], data) for n, data in read if n < restore.hot}:
+            self._promote(restore, lane.number, list(hot), list(hot.values()))
 
     def _give_up(self, lane: _Lane, runs: list[_Run]) -> list[Restore]:
         for run in runs:

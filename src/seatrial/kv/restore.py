@@ -22,7 +22,10 @@ class Restore:
         *,
         ram: bool,
         hot: int = 0,
+        lent: memoryview | None = None,
     ) -> None:
+        self.lent = lent
+        """The memory that the buffers lie in, if a device may write to it."""
         self.digests, self.buffers, self.places, self.hot = digests, buffers, places, hot
         self.lease, self.began = Lease(), time.monotonic()
         self.due = 0.0

@@ -81,7 +81,30 @@ class Store:
         self, keys: Sequence[bytes], buffers: Sequence[Any], priority: str = "normal"
     ) -> Future[int]:
         """How many leading blocks came back verified. The buffers after those hold rubbish."""
-        digests, views = self._checked(keys, buffers)
+        return self._get(*self._checked(keys, buffers), priority, None)
+
+    def get_into(self, keys: Sequence[bytes], memory: Any, priority: str = "normal") -> Future[int]:
+        """Like `get`, with no copy: the device writes straight into one piece of aligned memory,
+        where each block takes its size rounded up to 4096 bytes.
+
+        If fewer blocks come back than were asked for, use those and then drop the memory. A read
+        that hung may yet land in the rest.
+        """
+        stride, view = directio.aligned(self.block_size), _bytes(memory)
+        if len(view) < len(keys) * stride:
+            raise BadInput(f"{len(keys)} blocks need {len(keys) * stride} bytes, not {len(view)}.")
+        views = [view[at : at + self.block_size] for at in range(0, len(keys) * stride, stride)]
+        return self._get(
+            self._chain(keys), views, priority, view if directio.is_aligned(view) else None
+        )
+
+    def _get(
+        self,
+        digests: Sequence[bytes],
+        views: list[memoryview],
+        priority: str,
+        lent: memoryview | None,
+    ) -> Future[int]:
         if any(view.readonly for view in views):
             raise BadInput("get needs writable buffers, such as those from Store.buffers().")
         if priority not in SHARES:
@@ -92,7 +115,7 @@ class Store:
 
         def plan() -> Restore:
             places = [tier.locate(digests) for tier in self._tiers]
-            return Restore(digests, views, places, ram=bool(self._ram), hot=hot)
+            return Restore(digests, views, places, ram=bool(self._ram), hot=hot, lent=lent)
 
         if (restore := plan()).count < len(digests):
             for tier in self._tiers:
@@ -198,25 +221,30 @@ class Store:
     def _checked(
         self, keys: Sequence[bytes], buffers: Sequence[Any]
     ) -> tuple[Sequence[bytes], list[memoryview]]:
-        if self._closing.locked():
-            raise BadInput("The store is closed.")
         if len(keys) != len(buffers):
             raise BadInput(f"Got {len(keys)} keys and {len(buffers)} buffers. Give one for each.")
-        try:
-            views = [memoryview(buffer).cast("B") for buffer in buffers]
-        except TypeError as error:
-            raise BadInput(
-                f"Each buffer must be one contiguous piece of memory: {error}."
-            ) from None
+        views = list(map(_bytes, buffers))
         for position, view in enumerate(views):
             if len(view) != self.block_size:
                 raise BadInput(
                     f"Buffer {position} has {len(view)} bytes, and blocks have {self.block_size}."
                 )
+        return self._chain(keys), views
+
+    def _chain(self, keys: Sequence[bytes]) -> Sequence[bytes]:
+        if self._closing.locked():
+            raise BadInput("The store is closed.")
         digests = _digests(keys)
         if len(set(digests)) < len(digests):
             raise BadInput("A key appears twice in one chain.")
-        return digests, views
+        return digests
+
+
+def _bytes(buffer: Any) -> memoryview:
+    try:
+        return memoryview(buffer).cast("B")
+    except TypeError as error:
+        raise BadInput(f"Each buffer must be one contiguous piece of memory: {error}.") from None
 
 
 @lru_cache(128)  # A scheduler asks about the same waiting requests at every step.

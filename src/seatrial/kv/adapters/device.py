@@ -75,15 +75,18 @@ class _Window(NamedTuple):
             self.host[: len(rows)].copy_(rows, non_blocking=True)
 
 
+def _window(blocks: int, size: int, device: torch.device, beside: _Window | None) -> _Window:
+    """On a device, it shares the lane of the window `beside` it."""
+    memory = directio.allocate(blocks * directio.aligned(size))
+    host = torch.frombuffer(memory, dtype=torch.uint8).zero_().view(blocks, -1)
+    host = host if _is_host(device) else host.pin_memory()
+    lane = beside.lane if beside and not _is_host(device) else _Lane(host, device)
+    return _Window(host, [row[:size].data for row in host.numpy()], lane)
+
+
 def _windows(count: int, blocks: int, size: int, device: torch.device) -> list[_Window]:
-    windows: list[_Window] = []
-    for _ in range(count):
-        memory = directio.allocate(blocks * directio.aligned(size))
-        host = torch.frombuffer(memory, dtype=torch.uint8).zero_().view(blocks, -1)
-        host = host if _is_host(device) else host.pin_memory()
-        lane = windows[0].lane if windows and not _is_host(device) else _Lane(host, device)
-        windows.append(_Window(host, [row[:size].data for row in host.numpy()], lane))
-    return windows
+    first = _window(blocks, size, device, None)
+    return [first, *(_window(blocks, size, device, first) for _ in range(count - 1))]
 
 
 def _is_host(device: torch.device) -> bool:
@@ -189,13 +192,13 @@ class Mover:
         *_, start, load = self._waiting.get()
         keys, window, count = load.keys[start : start + self._step], self._free.get(), 0
         try:
-            read = self.store.get(keys, window.buffers[: len(keys)], load.priority).result()
+            read = self.store.get_into(keys, window.host.numpy(), load.priority).result()
             if read:
                 window.upload(slice(start, start + read), load.place, load.ready)
             count = read
         except Exception:
             _log.exception("KV could not be loaded, and will be recomputed")
-        self._free.put(window)
+        self._free.put(window if count == len(keys) else self._in_place_of(window))
         with self._lock:
             if count < len(keys):
                 load.sound = min(load.sound, start + count)
@@ -203,6 +206,10 @@ class Mover:
             finished = not load.windows_left
         if finished:
             load.future.set_result(load.sound)
+
+    def _in_place_of(self, window: _Window) -> _Window:
+        """A read that hung may yet land in this one."""
+        return _window(self._step, self.store.block_size, self._device, window)
 
     def _save(
         self, keys: Sequence[bytes], take: Copy, parent: bytes | None, ready: Any, size: int
