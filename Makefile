@@ -34,7 +34,7 @@ acceptance: .venv/installed
 	$(BIN)/pytest -v -s tests/acceptance
 
 bench: .venv/installed
-	@set -e; for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script; done
+	@set -e; for script in benchmarks/[a-z]*.py; do echo "== $$script"; $(BIN)/python $$script; done
 
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Seatrial needs Python 3.11 or later: make PYTHON=python3.11")'

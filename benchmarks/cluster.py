@@ -2,6 +2,7 @@
 driver's own CPU time, and not how long a call took."""
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -60,36 +61,25 @@ def measure():
     )
 
 
+def inside():
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    options = f"--head --node-ip-address=127.0.0.1 --port={PORT} --temp-dir={Path.home()}"
+    options += " --include-dashboard=false --num-cpus=0"
+    command = [Path(sys.executable).with_name("ray"), "start", *options.split()]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    measure()
+
+
 def main():
-    if sys.argv[1:] != ["inside"]:
-        alone = [
-            "unshare",
-            "--map-root-user",
-            "--net",
-            "--pid",
-            "--fork",
-            "--mount-proc",
-            "--kill-child",
-        ]
-        sys.exit(subprocess.run([*alone, sys.executable, __file__, "inside"]).returncode)
+    """In namespaces that have no route out, and whose processes end with it."""
+    alone = "unshare --map-root-user --net --pid --fork --mount-proc --kill-child"
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # No look-up of cloud metadata.
-        os.environ.update(
-            HOME=home,
-            RAY_AUTH_MODE="disabled",
-            RAY_USAGE_STATS_ENABLED="0",
-            RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
-        )
-        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-        options = f"--head --node-ip-address=127.0.0.1 --port={PORT} --temp-dir={home}"
-        options += " --include-dashboard=false --num-cpus=0"
-        subprocess.run(
-            [Path(sys.executable).with_name("ray"), "start", *options.split()],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        measure()
+        env = {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_AUTH_MODE": "token"}
+        env |= {"RAY_AUTH_TOKEN": secrets.token_hex(16), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        command = [*alone.split(), sys.executable, __file__, "inside"]
+        sys.exit(subprocess.run(command, env=os.environ | env).returncode)
 
 
 if __name__ == "__main__":
-    main()
+    inside() if sys.argv[1:] else main()

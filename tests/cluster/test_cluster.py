@@ -57,7 +57,8 @@ def probe(*require, **probes):
 def running(cluster, content, **env):
     path = plans.write(cluster.folder, content)
     command = [*cluster.enter("n1"), *cli.COMMAND, "run", path, "--out", cluster.folder / "run"]
-    with subprocess.Popen(command, env=cluster.env | env, stderr=subprocess.PIPE, text=True) as it:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "--json"], env=cluster.env | env, **pipes) as it:
         yield it
 
 
@@ -286,9 +287,9 @@ def test_a_node_killed_mid_gate_gives_no_pass(cluster):
     with running(cluster, content := soaking()) as driver:
         wait_for(cli.has_run(cluster.folder, 2), 300)
         cluster.pull_the_plug("n3")
-        said = driver.communicate(timeout=300)[1]
+        printed, said = driver.communicate(timeout=300)
     print(said)
-    assert (driver.returncode, verdict(cluster.folder)["verdict"]) == (3, "invalid")
+    assert (driver.returncode, json.loads(printed)["verdict"]) == (3, "invalid")
     assert "n3 stopped answering" in said
     assert 'On n3: ARM "DISK" MAY STILL BE IN FORCE' in said
     assert (applied(cluster), engines(cluster)) == (["n3"], [])

@@ -4,10 +4,11 @@ import logging
 import os
 import re
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -55,7 +56,8 @@ def joined(address: str) -> Iterator[list[Member]]:
             "Run Seatrial on a node of a cluster that is up, with that cluster's token."
         ) from error
     try:
-        yield [_member(node) for node in ray.nodes() if node["Alive"]]
+        with redirect_stdout(sys.stderr):  # Ray prints its warnings, and stdout is for results.
+            yield [_member(node) for node in ray.nodes() if node["Alive"]]
     finally:
         ray.shutdown()
 
