@@ -16,6 +16,7 @@ import _kv_stores as stores
 import numpy as np
 
 HUGE_PAGE = 2 << 20
+MOST_WRITTEN = 4 << 30  # Or a store whose gets wait behind its writes would fill the disk.
 
 
 def physically_read():
@@ -88,7 +89,7 @@ class Worker:
         def keep_writing():
             nonlocal written
             places, queued = range(length, len(self.ends) - length + 1, length), []
-            while not done.is_set():
+            while not done.is_set() and written * self.size < MOST_WRITTEN:
                 if len(queued) == len(places):
                     [future.result() for future in queued.pop(0)]
                 chain = range(writes_from + written, writes_from + written + length)
@@ -101,7 +102,7 @@ class Worker:
         waits, began = [], time.perf_counter()
         with ThreadPoolExecutor() as pool:
             writer = pool.submit(keep_writing if writes_from else int)
-            for _ in range(samples):
+            while len(waits) < samples and not (writes_from and writer.done()):
                 time.sleep(chance.uniform(0.005, 0.025))
                 first, asked = chance.randrange(chains) * length, time.perf_counter()
                 for future in self.store.move("get", range(first, first + length), 0):

@@ -205,7 +205,7 @@ def backlog(folder, given):
             if contender.name == OURS:
                 row(case, *shown, "at most 2×", busy <= 2 * idle)
             else:
-                log(f"{contender.name}: {case}: {' '.join(shown)}")
+                row(f"{contender.name}: {case}", "", "itself, idle", *shown[2:])
             contender("close")
             shutil.rmtree(place)
 
