@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -211,23 +212,32 @@ def backlog(folder, given):
 
 
 def churn(folder, given):
-    """A store that has been filled five times over, against a new one, turn by turn."""
-    size, budget = 64 * KIB, 3 * given.bytes
+    """A store that has been filled five times over, against one just filled and an empty one."""
+    size, fill = 64 * KIB, 3  # Rounds' worth that the budget holds.
     lengths = [CHAIN // size] * (given.bytes // CHAIN)
-    with started(given.bytes, [OURS, OURS]) as (old, new):
-        old("open", [folder / "old"], size, {"budget": budget})
-        for fill in range(15):
-            old("move", "put", fill * sum(lengths), lengths)
+
+    def prepare(contender, name, rounds):
+        contender("close")
+        shutil.rmtree(folder / name, ignore_errors=True)
+        contender("open", [folder / name], size, {"budget": fill * given.bytes})
+        for round_ in range(rounds):
+            contender("move", "put", round_ * sum(lengths), lengths)
+
+    with started(given.bytes, [OURS] * 3) as (old, full, empty):
+        prepare(old, "old", 5 * fill)
         seconds = defaultdict(list)
         for round_ in range(given.rounds):
-            new("open", [folder / f"new{round_}"], size, {"budget": budget})
-            for contender in turns([old, new], round_):
+            prepare(full, "full", fill)
+            prepare(empty, "empty", 0)
+            for contender in turns([old, full, empty], round_):
+                time.sleep(1.1)  # For a second after a read, a store holds its writes back.
                 for way in "put", "get", "get", "get":
-                    took = contender("move", way, (15 + round_) * sum(lengths), lengths)
+                    took = contender("move", way, (5 * fill + round_) * sum(lengths), lengths)
                     seconds[way, contender].append(took["seconds"])
     for way in "put", "get":
-        peers = {"a new store": seconds[way, new]}
-        compare(f"Filled five times over: {way}", seconds[way, old], peers, 0.9)
+        for name, other in ("one just filled", full), ("an empty one", empty):
+            peers = {name: seconds[way, other]}
+            compare(f"Filled five times over: {way}", seconds[way, old], peers, 0.9)
 
 
 def reopen(folder, _):
