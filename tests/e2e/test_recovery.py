@@ -6,6 +6,7 @@ from support.cli import has_run, hooks, journal, processes_in, running, seatrial
 from support.plans import inspect, plan, soak
 
 SHORT = soak("error_rate == 0", duration="1s", arm="disk")
+NO_CHANGE = {"apply": None, "revert": None}
 
 
 def kill(folder, content):
@@ -56,12 +57,23 @@ def test_a_failed_gate_cannot_be_resumed_and_a_retry_shows_it(disk):
     assert said in (disk / "again/report.html").read_text()
 
 
-def test_a_live_trial_keeps_its_folder_and_its_changes(disk):
+def test_a_live_trial_keeps_its_machine_and_its_changes(disk, new_disk_folder):
     with running(disk, plan(SHORT | {"duration": "1h"})) as process:
         wait_for(has_run(disk, 1))
-        second = seatrial("run", disk / "plan.yaml", "--out", disk / "run", "--resume")
-        assert (second.returncode, "Another trial is running" in second.stderr) == (2, True)
+        second = trial(new_disk_folder(), plan(inspect(), candidate=NO_CHANGE))
+        assert (second.returncode, "running on this machine" in second.stderr) == (2, True)
         assert (seatrial("recover").returncode, hooks(disk)) == (0, ["apply"])
+        process.terminate()
+
+
+def test_trials_that_change_nothing_share_a_machine_but_no_folder(disk, new_disk_folder):
+    with running(disk, plan(SHORT | {"duration": "1h"}, candidate=NO_CHANGE)) as process:
+        wait_for(has_run(disk, 1))
+        assert trial(new_disk_folder(), plan(inspect(), candidate=NO_CHANGE)).returncode == 0
+        changing = trial(new_disk_folder(), plan(inspect()))
+        assert (changing.returncode, "running on this machine" in changing.stderr) == (2, True)
+        inside = seatrial("run", disk / "plan.yaml", "--out", disk / "run", "--resume")
+        assert (inside.returncode, "Change --out" in inside.stderr) == (2, True)
         process.terminate()
 
 

@@ -17,7 +17,7 @@ from seatrial.measure import host, scratch, volumes
 from seatrial.nodes import Lost
 from seatrial.nodes.fleet import on
 from seatrial.plan.reader import PlanFile
-from seatrial.plan.schema import Gate, InspectGate
+from seatrial.plan.schema import Gate, InspectGate, Plan
 from seatrial.report import html
 from seatrial.trial import (
     clocks,
@@ -35,9 +35,10 @@ from seatrial.trial import (
 from seatrial.trial.context import Context, Invalid, Progress
 from seatrial.trial.rig import Rig
 from seatrial.trial.signals import Guard, Interrupted, interruptible
-from seatrial.trial.station import Station, Stations, stations
+from seatrial.trial.station import Station, Stations, keeping, stations
 
 _EVIDENCE_SPACE = 16 << 20
+_MACHINE = "machine"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Ending:
 
 
 def run(source: PlanFile, out: Path, progress: Progress, *, keep: bool, resumed: bool) -> Ending:
-    with stations(source.plan, source.folder) as fleet:
+    with stations(source.plan, source.folder) as fleet, keeping(fleet, _MACHINE):
+        fleet.ask(_take_machine, source.plan)
         return _run(source, out, fleet, progress, keep, resumed)
 
 
@@ -136,6 +138,10 @@ def _passes(rig: Rig, gate: Gate, *, finished: bool) -> bool:
     context.plan = plan.without(judged.rejected)
     context.progress(f"{gate.name}: {judged.verdict}")
     return trial.goes_on(plan.noise_only, judged.verdict)
+
+
+def _take_machine(station: Station, plan: Plan) -> None:
+    station.keep(_MACHINE, state.machine_taken(plan))
 
 
 def _clear_up_after_the_dead(station: Station, digest: str) -> list[str]:
