@@ -1,6 +1,5 @@
 """A checkpoint is built in a hidden folder, and appears by one rename. It leaves the same way."""
 
-import errno
 import fcntl
 import logging
 import os
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import msgspec
 
+from seatrial import durable
 from seatrial.errors import BadInput
 from seatrial.weights import manifest, writing
 from seatrial.weights.manifest import Manifest, Record
@@ -41,7 +41,7 @@ class Draft:
             raise BadInput(f"{parent.parent} is not a folder. Create or mount it.")
         if not parent.is_dir():
             parent.mkdir(exist_ok=True)
-            _sync(parent.parent)
+            durable.sync(parent.parent)
         self.folder = parent / f"{_DRAFT}{_host()}-{secrets.token_hex(8)}"
         self.folder.mkdir()
         claim = os.open(self.folder, os.O_RDONLY)
@@ -73,9 +73,9 @@ class Draft:
         encoded = {name: msgspec.json.encode(it) for name, it in documents.items()}
         for name, content in {**files, **encoded}.items():
             writing.put_text(self.folder / name, content)
-        _sync(self.folder)
+        durable.sync(self.folder)
         self.folder.rename(self.path)
-        _sync(self.path.parent)
+        durable.sync(self.path.parent)
         self._unclaim()
         if self._keep:
             try:
@@ -122,7 +122,7 @@ def _prune(newest: Path, keep: int) -> None:
 
 def _remove(folder: Path) -> None:
     trash = folder.rename(folder.with_name(f"{_TRASH}{secrets.token_hex(8)}"))
-    _sync(trash.parent)
+    durable.sync(trash.parent)
     shutil.rmtree(trash, ignore_errors=True)
 
 
@@ -132,14 +132,3 @@ def _is_empty_folder(path: Path) -> bool:
 
 def _host() -> str:
     return manifest.digest(socket.gethostname().encode()).hex()
-
-
-def _sync(folder: Path) -> None:
-    fd = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    except OSError as error:
-        if error.errno != errno.EINVAL:  # Some network filesystems cannot flush a folder.
-            raise
-    finally:
-        os.close(fd)
