@@ -277,6 +277,23 @@ def test_a_clock_offset_is_bounded_whatever_the_route():
     assert clocks.offsets(Fleet([local("a")]), lambda: next(readings)) == {"a": (100, 0.5)}
 
 
+@pytest.mark.parametrize(("takes", "later", "times"), [(0.02, 5, 2), (5, 5, 1), (5, 31, 2)])
+def test_clocks_are_measured_as_often_as_is_cheap(monkeypatch, takes, later, times):
+    timer, began, passed = clocks.Clocks(Fleet([local("a")]), 0), [], []
+    monkeypatch.setattr(timer, "now", lambda: sum(passed))
+
+    def offsets(*_):
+        began.append(timer.now())
+        passed.append(takes)
+        return {"a": (0, 0.001)}
+
+    monkeypatch.setattr(clocks, "offsets", offsets)
+    timer.set()
+    passed.append(later)
+    assert timer.set() == pytest.approx(0.001 + 100e-6 * (timer.now() - began[-1]))
+    assert len(began) == times
+
+
 ARRAY = Volume("one", "ext4", "/dev/nvme1n1", False, "uuid", ["rdma"], ["eui.1"])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from seatrial.trial.station import Station, Stations
 
 _PINGS = 5
-_LASTS = 30.0
+_LONGEST_TRUSTED, _SHARE_OF_TIME = 30.0, 0.02  # A small cluster is quick to measure, so often is.
 _DRIFT = 100e-6  # Between two quartz clocks that nothing corrects.
 _HEAD_START, _FOR_EACH_NODE = 0.05, 0.002
 
@@ -15,7 +15,7 @@ _HEAD_START, _FOR_EACH_NODE = 0.05, 0.002
 class Clocks:
     def __init__(self, fleet: Stations, origin: float) -> None:
         self._fleet, self._origin = fleet, origin
-        self._error, self._measured = 0.0, -math.inf
+        self._error, self._measured, self._due = 0.0, 0.0, -math.inf
 
     def now(self) -> float:
         return time.monotonic() - self._origin
@@ -25,11 +25,12 @@ class Clocks:
         if self._fleet.is_local:
             self._fleet.ask(_set, self._origin)
             return 0.0
-        if (age := self.now() - self._measured) > _LASTS:
+        if (began := self.now()) > self._due:
             found = offsets(self._fleet, time.monotonic)
             self._fleet.ask_each(_set, {name: self._origin + it[0] for name, it in found.items()})
-            self._error, self._measured, age = max(it[1] for it in found.values()), self.now(), 0
-        return self._error + _DRIFT * age
+            self._error, self._measured = max(it[1] for it in found.values()), began
+            self._due = self.now() + min(_LONGEST_TRUSTED, (self.now() - began) / _SHARE_OF_TIME)
+        return self._error + _DRIFT * (self.now() - self._measured)
 
     def soon(self) -> float:
         """A moment of which every node can be told before it comes."""
