@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pyarrow as pa
 from support.cli import journal, running, trial, verdict, with_peak_memory
-from support.plans import inspect, plan, soak
+from support.plans import NO_CHANGE, inspect, plan, soak
 
 from seatrial.evidence import requests, telemetry
 from seatrial.evidence.records import Environment, Finished, Gauged, Run, Server, Soaked, Turn
@@ -28,9 +28,8 @@ def test_thirty_minutes_on_a_sound_engine_and_on_three_broken_ones(new_disk_fold
             gate = soak(
                 *CRITERIA, duration=f"{MINUTES}min", workloads=["restore", "chat"], arm="disk"
             )
-            content = plan(
-                gate, env={"CHEAT": cheat, "CRASH_AFTER": str(MINUTES * 40)}, name=cheat or "sound"
-            )
+            env = {"CHEAT": cheat, "CRASH_AFTER": str(MINUTES * 40)}
+            content = plan(gate, candidate=NO_CHANGE, env=env, name=cheat or "sound")
             content["workloads"]["chat"] |= {"input_tokens": 300, "requests": 8, "concurrency": 1}
             trials[cheat] = stack.enter_context(running(folder, content))
         memory = []

@@ -3,10 +3,9 @@
 import pytest
 from support import plans
 from support.cli import has_run, hooks, journal, processes_in, running, seatrial, trial, wait_for
-from support.plans import inspect, plan, soak
+from support.plans import NO_CHANGE, inspect, plan, soak
 
 SHORT = soak("error_rate == 0", duration="1s", arm="disk")
-NO_CHANGE = {"apply": None, "revert": None}
 
 
 def kill(folder, content):

@@ -20,6 +20,7 @@ TINY_KV_BYTES = 4 * 2 * 4 * 64 * 4
 # A prefill of 160 tokens takes about 0.15 s, and a decode step 20 ms.
 SERVE = "serve --emulated --model tiny.json --name tiny --tflops 0.022 --memory-bandwidth 2GB/s"
 CHEAT = f"exec {shlex.join([sys.executable, str(Path(__file__).with_name('cheat.py'))])} {SERVE}"
+NO_CHANGE = {"apply": None, "revert": None}  # For a candidate that may share the machine.
 
 
 def compare(*require, pairs=3, workloads=("restore",), **more):
