@@ -69,8 +69,10 @@ def test_trials_that_change_nothing_share_a_machine_but_no_folder(disk, new_disk
     with running(disk, plan(SHORT | {"duration": "1h"}, candidate=NO_CHANGE)) as process:
         wait_for(has_run(disk, 1))
         assert trial(new_disk_folder(), plan(inspect(), candidate=NO_CHANGE)).returncode == 0
-        changing = trial(new_disk_folder(), plan(inspect()))
-        assert (changing.returncode, "running on this machine" in changing.stderr) == (2, True)
+        disrupted = SHORT | {"disruptions": {"path": {"every": "0.5s", "apply": "true"}}}
+        for content in plan(inspect()), plan(disrupted, candidate=NO_CHANGE):
+            changing = trial(new_disk_folder(), content)
+            assert (changing.returncode, "running on this machine" in changing.stderr) == (2, True)
         inside = seatrial("run", disk / "plan.yaml", "--out", disk / "run", "--resume")
         assert (inside.returncode, "Change --out" in inside.stderr) == (2, True)
         process.terminate()

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from seatrial.trial.station import Station, Stations
 
 _PINGS = 5
-_LONGEST_TRUSTED, _SHARE_OF_TIME = 30.0, 0.02  # A small cluster is quick to measure, so often is.
+_LONGEST_TRUSTED = 30.0
+_SHARE_OF_TIME = 0.02  # Offsets that are cheap to measure are renewed before drift adds up.
 _DRIFT = 100e-6  # Between two quartz clocks that nothing corrects.
 _HEAD_START, _FOR_EACH_NODE = 0.05, 0.002
 
